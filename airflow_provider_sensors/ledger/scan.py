@@ -1,0 +1,65 @@
+"""What passes between a hook and the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+
+class Change(msgspec.Struct, gc=False):
+    """One entry that differs from what the hook saw before. Names, keys and data must pass ``xcom_problem``."""
+
+    name: str
+    #: The fingerprints then and now; None where the entry was or is absent. The ledger only compares them.
+    before: str | None
+    after: str | None
+    #: The entry's partition, where that is not its name.
+    key: str | None = None
+    #: JSON that is kept until the item is delivered. A partition keeps that of its latest change.
+    data: Mapping[str, Any] | None = None
+    #: Whether the partition also holds entries that did not change, so that it is neither new nor gone.
+    siblings: bool = False
+
+
+class Memory(msgspec.Struct):
+    """What the hook saved after its last scan of this source."""
+
+    #: None before the first scan.
+    version: str | None = None
+    #: Returns a saved blob, or None. Each call reads from the database, so an idle scan should make none.
+    load: Callable[[str], bytes | None] = lambda name: None
+    #: Returns the entries that the last scan rejected. It reads from the database too.
+    rejected: Callable[[], Mapping[str, str]] = dict
+    #: True when this scan only records what exists, so that its changes will be ignored.
+    baseline: bool = False
+
+
+class Scan(msgspec.Struct):
+    """One complete, good read of a source. The ledger stores all of it or none of it."""
+
+    #: A short text by which the hook can tell cheaply that nothing has changed since.
+    version: str
+    #: How many entries the source holds now.
+    total: int
+    #: Every difference from the last scan, removals included, oldest first. Read at most once.
+    changes: Iterable[Change] = ()
+    #: Blobs to replace, or with None to delete; the others are kept. They are compressed for storage.
+    save: Mapping[str, bytes | None] = {}
+    #: Every entry that cannot be read now, and why. Such an entry keeps its last good fingerprint. None: as before.
+    rejected: Mapping[str, str] | None = None
+    #: Seconds after which to scan again even if the source stays as it is, as for a file that is settling.
+    again_in: float | None = None
+    #: The baseline is not complete, so the next scan is part of it too.
+    partial: bool = False
+    #: A few words to add to the look's line.
+    note: str = ""
+
+
+class EntryChange(msgspec.Struct, array_like=True, gc=False):
+    """An entry of an item, with the fingerprints that it went from and to."""
+
+    name: str
+    before: str | None
+    after: str | None

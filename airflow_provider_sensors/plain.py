@@ -1,0 +1,56 @@
+"""Plain values: outside text made fit for logs and XCom, and durations as seconds."""
+
+from __future__ import annotations
+
+import math
+import re
+from datetime import timedelta
+
+MAX_DEPTH = 32
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# Airflow's serializer takes a mapping with one of these for an object of its own.
+_RESERVED_KEYS = frozenset({"__classname__", "__id__"})
+
+
+def seconds(duration: float | timedelta, name: str) -> float:
+    """Return the argument called ``name`` as seconds."""
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
+        raise ValueError(f"{name} must be a timedelta or a number of seconds, zero or more; got {duration!r}")
+    return float(value)
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """Cut ``text`` to ``limit`` characters and escape what could forge a log line or steer a terminal."""
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def xcom_problem(value: object, depth: int = 0) -> str | None:
+    """Say why ``value`` would not come back unchanged from XCom on every database, or return None."""
+    if isinstance(value, str):
+        return "text holds a NUL character or is not valid Unicode" if _UNSTORABLE.search(value) else None
+    if isinstance(value, float):
+        return None if math.isfinite(value) else f"{value} is not a JSON number"
+    if isinstance(value, int):
+        return None if -(2**63) <= value < 2**64 else "a whole number does not fit in 64 bits; write it as text"
+    if isinstance(value, dict | list):
+        return _container_problem(value, depth)
+    return None if value is None else f"a {type(value).__name__} is not a JSON value"
+
+
+def _container_problem(value: dict[object, object] | list[object], depth: int) -> str | None:
+    if depth >= MAX_DEPTH:
+        return f"it is nested more than {MAX_DEPTH} levels deep"
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                return f"the key {key!r} is not text"
+            if key in _RESERVED_KEYS or (key == "__type" and "__var" in value):
+                return f"Airflow reserves the key {key!r}"
+        value = [*value, *value.values()]
+    for part in value:
+        if problem := xcom_problem(part, depth + 1):
+            return problem
+    return None

@@ -1,0 +1,1 @@
+"""Thin Airflow adapters on one base that owns the modes."""

@@ -1,0 +1,189 @@
+"""The base of every sensor here. It owns the three modes, so that a sensor only supplies its check."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from airflow.sdk import BaseOperator, BaseSensorOperator, PokeReturnValue, XComArg, conf
+from airflow.sdk.exceptions import (
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    AirflowTaskTimeout,
+    TaskDeferralTimeout,
+)
+
+from airflow_provider_sensors.hooks.base import SourceHook
+from airflow_provider_sensors.plain import seconds
+from airflow_provider_sensors.waiting import outcome
+from airflow_provider_sensors.waiting.check import Check, Look
+from airflow_provider_sensors.waiting.deferrable import require_deferrable
+from airflow_provider_sensors.waiting.folder_watch import FolderWatch
+from airflow_provider_sensors.waiting.portable import pack
+from airflow_provider_sensors.waiting.wait import Wait
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+_WAIT_KEY = "sensor_wait"
+#: A trigger ends its own wait. Airflow ends it this many seconds later, in case no triggerer runs.
+_TRIGGER_GRACE = 90
+
+
+class CheckSensor(BaseSensorOperator):
+    """
+    Waits for a check in poke, reschedule or deferred mode, with one meaning for every argument in all three.
+
+    ``soft_fail`` turns a time-out into a skip, and nothing else. ``never_fail`` turns any failure into a skip.
+    ``silent_fail`` logs an unexpected error and looks again.
+
+    :param deferrable: Wait in the triggerer, holding no worker slot. It takes precedence over ``mode``.
+    :param fault_timeout: Fail when the source could not be read for this long, in at least three looks.
+    """
+
+    _check: Check | None = None
+
+    def __init__(
+        self,
+        *,
+        deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
+        fault_timeout: float | timedelta = 900,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.deferrable = deferrable
+        self.fault_timeout = seconds(fault_timeout, "fault_timeout")
+
+    def make_check(self, context: Context) -> Check:
+        """Return the check for this wait. Templates have been filled in."""
+        raise NotImplementedError
+
+    def check_for_triggerer(self, check: Check, wait: Wait, pause: float) -> tuple[Check, float]:
+        """Return what the triggerer should look at in the place of ``check``, and after how many seconds."""
+        return check, 0 if check.folder() else pause  # Activity before its watch is in place would be missed.
+
+    def after_trigger(self, context: Context, wait: Wait, value: Any) -> Any:
+        """Return the task's result, given that of the triggerer's check."""
+        return value
+
+    def adopt_hook(self, hook: SourceHook) -> None:
+        """Depend on the tasks whose results ``hook`` uses, and refuse a hook that cannot be deferred as asked."""
+        if self.get_dag():
+            XComArg.apply_upstream_relationship(self, _nested_arguments(hook))
+        if self.deferrable:
+            require_deferrable(hook)
+
+    def render_template(self, content: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(content, SourceHook):
+            # No seen ids are passed on: the arguments are temporary objects, whose ids may be used again.
+            return content.rendered(lambda value: self.render_template(value, context, *args[:1]))
+        return super().render_template(content, context, *args, **kwargs)
+
+    def new_wait(self) -> Wait:
+        timeout = self.timeout
+        if self.deferrable and self.execution_timeout:  # Airflow enforces it only while a worker runs the task.
+            timeout = min(timeout, self.execution_timeout.total_seconds())
+        return Wait(
+            poke_interval=self.poke_interval,
+            timeout=timeout,
+            fault_timeout=self.fault_timeout,
+            exponential_backoff=self.exponential_backoff,
+            max_wait=self.max_wait.total_seconds() if self.max_wait else None,
+            silent_fail=self.silent_fail,
+        )
+
+    def poke(self, context: Context) -> PokeReturnValue:
+        """Look once, as the first look of a wait."""
+        with contextlib.closing(self.make_check(context)) as check:
+            found = self.new_wait().attempt(check.look, self.log)
+        return PokeReturnValue(found.done, found.value)
+
+    def execute(self, context: Context) -> Any:
+        with self.skipping_as_asked():
+            return self.keep_waiting(context, self._rescheduled_wait(context) or self.new_wait())
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        # Not BaseSensorOperator's: under soft_fail it takes any error, and a trigger's crash, for "nothing came".
+        with self.skipping_as_asked():
+            try:
+                return BaseOperator.resume_execution(self, next_method, next_kwargs, context)
+            except TaskDeferralTimeout as error:
+                raise AirflowSensorTimeout("Timed out with no word from the trigger. Is a triggerer running?") from error
+
+    def execute_complete(self, context: Context, event: dict[str, Any], wait: str) -> Any:
+        if "wait" not in event:  # An operator's command woke the task, not its trigger.
+            return self.keep_waiting(context, Wait.loads(wait))
+        return self.after_trigger(context, Wait.loads(event["wait"]), outcome.value_of(event))
+
+    def on_kill(self) -> None:
+        if self._check:
+            self._check.interrupt()
+
+    @contextlib.contextmanager
+    def skipping_as_asked(self) -> Iterator[None]:
+        """Apply ``soft_fail`` and ``never_fail`` to what ends the wait."""
+        try:
+            yield
+        except (AirflowSkipException, AirflowRescheduleException):
+            raise
+        except (Exception, AirflowTaskTimeout) as error:
+            timed_out = isinstance(error, AirflowSensorTimeout | AirflowTaskTimeout)
+            if self.never_fail or (self.soft_fail and timed_out):
+                option = "never_fail" if self.never_fail else "soft_fail"
+                raise AirflowSkipException(f"Skipping, as {option} is set. {error}") from error
+            raise
+
+    def keep_waiting(self, context: Context, wait: Wait) -> Any:
+        """Look until the check is done, or until the wait leaves this process."""
+        self._check = check = self.make_check(context)
+        stirred = threading.Event()
+        watch = FolderWatch(None if self.deferrable or self.reschedule else check.folder(), stirred.set)
+        with contextlib.closing(check), contextlib.closing(watch):
+            while True:
+                watch.ensure()
+                stirred.clear()
+                started = time.monotonic()
+                found: Look = wait.attempt(check.look, self.log)
+                if found.done:
+                    return found.value
+                pause = wait.pause_after(found)
+                if self.deferrable:
+                    self._defer(check, wait, pause)
+                if self.reschedule:
+                    self._reschedule(context, wait, pause)
+                rest = min(pause, time.monotonic() - started)  # A busy folder gets half the time at most.
+                time.sleep(rest)
+                self.sleep(check, stirred, pause - rest)
+
+    def sleep(self, check: Check, stirred: threading.Event, pause: float) -> None:
+        """Pause between two looks in poke mode."""
+        stirred.wait(pause)
+
+    def _defer(self, check: Check, wait: Wait, pause: float) -> NoReturn:
+        from airflow_provider_sensors.triggers.check import CheckTrigger
+
+        check, pause = self.check_for_triggerer(check, wait, pause)
+        so_far = wait.dumps()
+        self.defer(
+            trigger=CheckTrigger(pack(check), so_far, pause),
+            method_name="execute_complete",
+            kwargs={"wait": so_far},
+            timeout=timedelta(seconds=min(wait.remaining, 1e9) + _TRIGGER_GRACE),
+        )
+
+    def _reschedule(self, context: Context, wait: Wait, pause: float) -> NoReturn:
+        context["task_state_store"].set(_WAIT_KEY, {"try": context["ti"].try_number, "wait": wait.dumps()})
+        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=pause))
+
+    def _rescheduled_wait(self, context: Context) -> Wait | None:
+        saved: Any = context["task_state_store"].get(_WAIT_KEY) if self.reschedule else None
+        return Wait.loads(saved["wait"]) if saved and saved["try"] == context["ti"].try_number else None
+
+
+def _nested_arguments(hook: SourceHook) -> list[Any]:
+    return [_nested_arguments(v) if isinstance(v, SourceHook) else v for v in hook.constructor_arguments().values()]

@@ -1,0 +1,92 @@
+"""Runs a check from the triggerer's event loop without ever blocking it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Self, TypeVar
+
+from airflow_provider_sensors.waiting.check import Check, Look
+from airflow_provider_sensors.waiting.folder_watch import FolderWatch
+from airflow_provider_sensors.waiting.portable import unpack
+from airflow_provider_sensors.waiting.wait import Wait
+
+T = TypeVar("T")
+
+
+class CheckRunner:
+    """
+    Gives one check a thread of its own.
+
+    In a shared pool a few hung sources would starve the rest, and a hook's connection may be tied to its thread.
+    """
+
+    def __init__(self, packed_check: dict[str, Any], log: Any) -> None:
+        self._packed, self._log = packed_check, log
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._rung = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._check: Check | None = None
+        self._watch = FolderWatch(None, self._ring)
+        self._look_took = 0.0
+
+    def __enter__(self) -> Self:
+        # The copied context routes the thread's log lines to this trigger's log.
+        threading.Thread(target=contextvars.copy_context().run, args=(self._work,), name="check", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._check:
+            self._check.interrupt()
+        self._jobs.put(None)
+
+    async def call(self, function: Callable[..., T], *args: Any) -> T:
+        """Run ``function`` on the check's thread."""
+        future: Future[T] = Future()
+        self._jobs.put((functools.partial(function, *args), future))
+        return await asyncio.wrap_future(future)
+
+    async def look(self, wait: Wait) -> Look:
+        self._rung.clear()
+        started = time.monotonic()
+        found = await self.call(self._look, wait)
+        self._look_took = time.monotonic() - started
+        return found
+
+    async def pause(self, seconds: float) -> None:
+        """Sleep until ``seconds`` have passed or the check's folder stirs. A busy folder gets half the time at most."""
+        rest = min(seconds, self._look_took)
+        await asyncio.sleep(rest)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._rung.wait(), seconds - rest)
+
+    def _look(self, wait: Wait) -> Look:
+        if self._check is None:
+            self._check = check = unpack(self._packed)
+            self._watch = FolderWatch(check.folder(), self._ring)
+        self._watch.ensure()
+        return wait.attempt(self._check.look, self._log)
+
+    def _ring(self) -> None:
+        self._loop.call_soon_threadsafe(self._rung.set)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            function, future = job
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except Exception as error:
+                    future.set_exception(error)
+                except BaseException as error:  # A hook's sys.exit() must not stop the triggerer.
+                    future.set_exception(RuntimeError(f"The check raised {error!r}"))
+        self._watch.close()
+        if self._check:
+            self._check.close()

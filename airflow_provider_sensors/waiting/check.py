@@ -1,0 +1,53 @@
+"""The one piece of a sensor that differs between sensors, and that all three modes share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from airflow_provider_sensors.waiting.portable import Portable
+
+if TYPE_CHECKING:
+    from airflow_provider_sensors.waiting.wait import Wait
+
+
+class Look(NamedTuple):
+    """What one look found."""
+
+    #: One line for the log.
+    reason: str
+    done: bool = False
+    #: The task's result, when done. Plain JSON, since it may have to cross from the triggerer.
+    value: Any = None
+    #: Seconds after which to look again, where that may be sooner than ``poke_interval``.
+    again_in: float | None = None
+
+
+class Folder(NamedTuple):
+    """A local folder in which any activity is a reason to look at once."""
+
+    path: str
+    recursive: bool = False
+
+
+class Check(Portable):
+    """A condition to look at. The triggerer builds its own copy from the constructor's arguments."""
+
+    def look(self, wait: Wait) -> Look:
+        """
+        Look once. This may block, but all I/O needs a time-out.
+
+        What must outlast a reschedule or a deferral goes in ``wait.memo``.
+
+        :raises PassingFault: To be asked again later.
+        """
+        raise NotImplementedError
+
+    def folder(self) -> Folder | None:
+        """Name a local folder whose activity should cut a pause short."""
+        return None
+
+    def interrupt(self) -> None:
+        """Stop a look that is under way, if that is possible. Called from another thread or a signal handler."""
+
+    def close(self) -> None:
+        """Release what the looks held. Called on the thread that made them."""

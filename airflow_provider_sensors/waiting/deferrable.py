@@ -1,0 +1,99 @@
+"""Refuses, when the DAG is parsed, a hook that could not work in the triggerer or would take a secret there."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import XComArg, conf
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
+
+from airflow_provider_sensors.waiting.portable import Portable, pack
+
+_CONNECTION_SECRET = re.compile(r"\{[{%][^}]*\bconn\b[^}]*\b(?:password|extra|extra_dejson|get_uri)\b")
+_VARIABLE = re.compile(r"\bvar\.(?:value|json)(?:\.get\(|\.|\[)\W*([\w.-]+)")
+_URL_PASSWORD = re.compile(r"^\w+://[^/@\s:]*:[^/@\s]+@")
+
+
+def require_deferrable(hook: Portable, option: str = "deferrable=True") -> None:
+    """Raise ``ValueError``, naming the fix, if ``hook`` cannot be sent to the triggerer as ``option`` asks."""
+    cls = type(hook)
+    if not _importable(cls):
+        raise ValueError(
+            f"The triggerer cannot import {cls.__qualname__}: it is defined in a function, a DAG file or the DAG "
+            f"folder. Move it to the top level of a module that is installed or in the plugins folder, "
+            f"or drop {option}."
+        )
+    packed = pack(hook)
+    for name, value in leaves(packed["arguments"]):
+        if isinstance(value, str) and _is_secret(name, value):
+            raise ValueError(
+                f"{name!r} of {cls.__name__} looks like a secret, and Airflow stores a trigger's arguments. Keep it "
+                f"in a connection that the hook reads through conn_id, or drop {option}."
+            )
+        if not _serializable(value):
+            raise ValueError(
+                f"{name!r} of {cls.__name__} is a {type(value).__name__}, which cannot be sent to the triggerer. "
+                f"Pass plain values and build it in the hook, or drop {option}."
+            )
+    for name in packed["portables"]:
+        require_deferrable(hook.constructor_arguments()[name], option)
+
+
+def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value in nested containers, with the nearest key above it."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from leaves(inner, str(key))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for inner in value:
+            yield from leaves(inner, name)
+    else:
+        yield name, value
+
+
+def _is_secret(name: str, text: str) -> bool:
+    # By name and by form, not by value: a password such as "airflow" is part of many a harmless path.
+    names = [*_VARIABLE.findall(text), *([] if name.endswith("conn_id") else [name])]
+    sensitive = any(redact("?", each.replace("-", "_")) != "?" for each in names)
+    return sensitive or bool(_CONNECTION_SECRET.search(text) or _URL_PASSWORD.match(text))
+
+
+def _serializable(value: Any) -> bool:
+    if value is None or isinstance(value, str | int | float | XComArg):
+        return True
+    from airflow.sdk.serde import deserialize, serialize
+
+    try:
+        deserialize(serialize(value))
+    except (TypeError, ImportError):
+        return False
+    return True
+
+
+def _importable(cls: type) -> bool:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if file is None or "<locals>" in cls.__qualname__ or cls.__module__.startswith(("__main__", "unusual_prefix_")):
+        return False
+    depth = cls.__module__.count(".") + (Path(file).stem == "__init__")
+    root = Path(file).parents[depth].resolve()
+    on_every_path = [conf.get("core", "plugins_folder"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    if root.name in ("site-packages", "dist-packages") or any(root == Path(p).resolve() for p in on_every_path if p):
+        return True
+    return not any(root.is_relative_to(Path(folder).resolve()) for folder in _dag_folders())
+
+
+def _dag_folders() -> list[str]:
+    import tempfile
+
+    bundles: Any = conf.getjson("dag_processor", "dag_bundle_config_list", fallback=None) or []
+    clones = conf.get("dag_processor", "dag_bundle_storage_path", fallback=None)
+    return [
+        conf.get("core", "dags_folder"),
+        clones or os.path.join(tempfile.gettempdir(), "airflow", "dag_bundles"),
+        *filter(None, (bundle.get("kwargs", {}).get("path") for bundle in bundles)),
+    ]

@@ -1,0 +1,42 @@
+"""Carries the end of a wait from the triggerer to the worker, errors included."""
+
+from __future__ import annotations
+
+import json
+import traceback
+from pkgutil import resolve_name
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
+
+from airflow_provider_sensors.errors import SensorError
+from airflow_provider_sensors.waiting.wait import Wait
+
+
+def succeeded(wait: Wait, value: Any) -> dict[str, Any]:
+    return {"wait": wait.dumps(), "value": json.dumps(value)}
+
+
+def failed(wait: Wait, error: Exception) -> dict[str, Any]:
+    kind: type[Exception] = type(error)
+    args, note = list(error.args), ""
+    if not (isinstance(error, SensorError) and kind.__module__.startswith("airflow_provider_sensors.")):
+        telling = (AirflowSkipException, AirflowSensorTimeout, AirflowFailException)
+        kind = next((each for each in telling if isinstance(error, each)), SensorError)
+        args = [str(error)]
+        if kind is SensorError:
+            args, note = [f"{type(error).__name__}: {error}"], "".join(traceback.format_exception(error))[-8000:]
+    described = redact([args, note])
+    return {"wait": wait.dumps(), "error": f"{kind.__module__}:{kind.__qualname__}", "with": json.dumps(described)}
+
+
+def value_of(event: dict[str, Any]) -> Any:
+    """Return what ``succeeded`` was given, or raise what ``failed`` was."""
+    if "error" not in event:
+        return json.loads(event["value"])
+    args, note = json.loads(event["with"])
+    error = resolve_name(event["error"])(*args)
+    if note:
+        error.add_note(f"In the triggerer:\n{note}")
+    raise error

@@ -1,0 +1,61 @@
+"""Objects that can be built again from their constructor's arguments: with templates filled in, or in the triggerer."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Self
+
+
+class Portable:
+    """Remembers the arguments that it was built with, so that a subclass needs no serialization code."""
+
+    #: Arguments that only the worker needs, such as functions. The triggerer's copy gets their defaults.
+    worker_only: ClassVar[tuple[str, ...]] = ()
+    _call: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._call = (args, kwargs)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copy by building anew: Airflow copies operators, and a connection or lock held here could not be copied."""
+        return _build, (type(self), self.constructor_arguments())
+
+    def constructor_arguments(self) -> dict[str, Any]:
+        """Return the arguments that were given, by name, with local paths as text."""
+        args, kwargs = self._call
+        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:] if args else []
+        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        if len(args) > len(names):
+            raise TypeError(f"Give the arguments of {type(self).__name__} by name.")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        return {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
+
+    def rebuilt(self, change: Callable[[str, Any], Any]) -> Self:
+        """Return a new object, with each argument passed through ``change(name, value)``."""
+        return type(self)(**{name: change(name, value) for name, value in self.constructor_arguments().items()})
+
+
+def _build(cls: type[Portable], arguments: Mapping[str, Any]) -> Portable:
+    return cls(**arguments)
+
+
+def pack(portable: Portable) -> dict[str, Any]:
+    """Describe ``portable`` in a form that can be a trigger's argument."""
+    cls = type(portable)
+    arguments = {k: v for k, v in portable.constructor_arguments().items() if k not in cls.worker_only}
+    return {
+        "class": f"{cls.__module__}:{cls.__qualname__}",
+        "arguments": {k: v for k, v in arguments.items() if not isinstance(v, Portable)},
+        "portables": {k: pack(v) for k, v in arguments.items() if isinstance(v, Portable)},
+    }
+
+
+def unpack(packed: Mapping[str, Any]) -> Any:
+    """Build what ``pack`` described."""
+    portables = {name: unpack(inner) for name, inner in packed["portables"].items()}
+    return resolve_name(packed["class"])(**packed["arguments"], **portables)

@@ -1,0 +1,109 @@
+"""One wait, from the first look to its end: the deadline, the pauses, and what each kind of error means."""
+
+from __future__ import annotations
+
+import base64
+import json
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
+
+from airflow_provider_sensors.errors import PassingFault, SourceUnavailable
+from airflow_provider_sensors.plain import one_line
+from airflow_provider_sensors.waiting.check import Look
+
+#: A fault has not lasted until this many looks in a row have met it, however far apart they are.
+MIN_FAULTY_LOOKS = 3
+PASSING = (PassingFault, TimeoutError, ConnectionError)
+
+
+def safe_line(text: object) -> str:
+    """Return ``text`` as one line without secrets, fit to be logged or stored."""
+    return one_line(str(redact(str(text))))
+
+
+@dataclass
+class Wait:
+    """The settings and progress of a wait. All of it is JSON, so that it outlasts a reschedule or a deferral."""
+
+    poke_interval: float = 60
+    timeout: float = float("inf")
+    fault_timeout: float = 900
+    exponential_backoff: bool = False
+    max_wait: float | None = None
+    silent_fail: bool = False
+    started: float = field(default_factory=time.time)
+    looks: int = 0
+    reason: str = "nothing was looked at yet"
+    faults: int = 0
+    faulty_since: float = 0
+    retry_at: float = 0
+    #: The check's own notes.
+    memo: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the deadline; negative once it has passed."""
+        return self.started + self.timeout - time.time()
+
+    def attempt(self, look: Callable[[Wait], Look], log: Any) -> Look:
+        """Look once and log what was found. Raises only what should end the wait."""
+        self.looks += 1
+        try:
+            found = look(self)
+        except PASSING as fault:
+            found = self._bear(fault)
+        except (AirflowFailException, AirflowSensorTimeout, AirflowSkipException):
+            raise
+        except Exception as error:
+            if not self.silent_fail:
+                raise
+            log.exception("The look failed, and silent_fail is set")
+            found = Look(f"the look failed: {type(error).__name__}: {error}")
+        else:
+            self.faults = 0
+        self.reason = safe_line(found.reason)
+        (log.warning if self.faults else log.info)("%s", self.reason)
+        return found
+
+    def _bear(self, fault: Exception) -> Look:
+        now = time.time()
+        if not self.faults:
+            self.faulty_since = now
+        self.faults += 1
+        self.retry_at = now + (getattr(fault, "retry_after", None) or 0)
+        lasted, cause = now - self.faulty_since, str(fault) or type(fault).__name__
+        if self.faults >= MIN_FAULTY_LOOKS and lasted >= self.fault_timeout and not self.silent_fail:
+            message = f"The source could not be read in {self.faults} looks over {lasted:.0f} s: {cause}"
+            raise SourceUnavailable(safe_line(message)) from fault
+        return Look(f"cannot read the source, will try again: {cause}")
+
+    def pause_after(self, found: Look) -> float:
+        """Return the seconds until the next look, the last of which is at the deadline. Raises when time is up."""
+        remaining, asked = self.remaining, self.retry_at - time.time()
+        if remaining <= max(asked, 0):
+            raise self.expired()
+        pause = self.poke_interval
+        if self.exponential_backoff:
+            pause = min(max(pause, 1) * 2 ** min(self.looks - 1, 40), self.max_wait or float("inf"))
+        if found.again_in is not None:
+            pause = min(pause, found.again_in)
+        return min(max(pause, asked, 0), remaining)
+
+    def expired(self) -> Exception:
+        """Return the error for a wait whose time is up. A source that is broken at that point is not merely idle."""
+        message = f"Timed out after {time.time() - self.started:.0f} s. Last look: {self.reason}"
+        return SourceUnavailable(message) if self.faults else AirflowSensorTimeout(message)
+
+    def dumps(self) -> str:
+        """Return all of this as text, in which Airflow's serializer finds nothing to interpret."""
+        return base64.b64encode(zlib.compress(json.dumps(vars(self)).encode(), 1)).decode()
+
+    @classmethod
+    def loads(cls, text: str) -> Wait:
+        return cls(**json.loads(zlib.decompress(base64.b64decode(text))))
