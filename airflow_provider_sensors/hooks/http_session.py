@@ -1,0 +1,209 @@
+"""A requests session, set up from an Airflow HTTP connection. Only ``hooks.http`` imports it, at the first request."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import http.client
+import io
+import ssl
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import ProtocolError
+
+from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.hooks.base import SourceHook
+from airflow_provider_sensors.plain import one_line
+
+#: The keys of a connection's extra that are not headers, as in Airflow's HTTP provider.
+_OPTIONS = frozenset(
+    {"allow_redirects", "cert", "check_response", "max_redirects", "proxies", "proxy", "srv_lookup", "stream"}
+    | {"timeout", "trust_env", "verify", "verify_ssl"}
+)
+#: The only request headers that another host gets.
+_HARMLESS = frozenset({"accept", "cache-control", "content-type", "if-modified-since", "if-none-match", "user-agent"})
+_ends: ContextVar[float] = ContextVar("ends", default=float("inf"))
+
+
+@dataclass
+class Settings:
+    """All that a connection and an endpoint say about how to ask."""
+
+    url: str = field(repr=False)
+    #: A URL on the one host that may see credentials.
+    home: str = field(repr=False)
+    timeout: float
+    auth: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    extra: dict[str, Any] = field(default_factory=dict, repr=False)
+    max_redirects: int = 10
+
+    @classmethod
+    def of(cls, endpoint: str, conn_id: str | None, timeout: float) -> Settings:
+        absolute = endpoint.lower().startswith(("http://", "https://"))
+        connection = SourceHook.get_connection(conn_id) if conn_id else None
+        if not (absolute or (connection and connection.host)):
+            raise ConfigurationError(f"{shown(endpoint)!r} is not an http(s) URL, and no connection gives a host.")
+        if connection is None:
+            return cls(endpoint, endpoint, timeout)
+        extra, host = connection.extra_dejson, connection.host
+        try:
+            base = _base_url(host, connection.schema, connection.port) if host else endpoint
+            return cls(
+                url=endpoint if absolute else f"{base.rstrip('/')}/{endpoint.lstrip('/')}" if endpoint else base,
+                home=base,
+                timeout=float(extra.get("timeout") or timeout),
+                auth=(connection.login.encode(), (connection.password or "").encode()) if connection.login else None,
+                extra=extra,
+                max_redirects=int(extra.get("max_redirects", 10)) if extra.get("allow_redirects", True) else 0,
+            )
+        except (TypeError, ValueError, AttributeError):
+            raise ConfigurationError(f"The connection {conn_id!r} has an unusable host or extra.") from None
+
+
+def _base_url(host: str, scheme: str | None, port: int | None) -> str:
+    parts = urlsplit(host if "://" in host else f"{scheme or 'http'}://{host}")
+    return (parts._replace(netloc=f"{parts.netloc}:{port}") if port and not parts.port else parts).geturl()
+
+
+class HttpSession(requests.Session):
+    """Sends single requests, without following redirects."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.trust_env = settings.extra.get("trust_env", True)
+        self.mount("http://", _Adapter())
+        self.mount("https://", _Adapter())
+        self._routes: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def is_home(self, url: str) -> bool:
+        return not self.should_strip_auth(requests.Request("GET", self.settings.home).prepare().url or "", url)
+
+    def ask(self, method: str, url: str, content: dict[str, Any], ends: float) -> requests.Response:
+        """Return the response, whose headers and body must both have arrived by the monotonic time ``ends``."""
+        # Judged as requests will send it: two parsers may find two hosts in one odd URL.
+        target = requests.PreparedRequest()
+        target.prepare_url(url, None)
+        origin = urlsplit(target.url or "")[:2]
+        reused = origin in self._routes
+        route = self._routes.get(origin) or self._route(target.url or "")
+        given = content.get("headers") or {}
+        headers = {k: str(v) for k, v in (route["headers"] | dict(given)).items() if v is not None}
+        if not route["home"]:
+            headers = {name: value for name, value in headers.items() if name.lower() in _HARMLESS}
+        request = requests.Request(method, url, **{**content, "headers": headers, "auth": route["auth"]})
+        prepared = self.prepare_request(request)
+        _ends.set(ends)
+        timeout = max(min(self.settings.timeout, ends - time.monotonic()), 0.001)
+        send = functools.partial(self.send, prepared, timeout=timeout, allow_redirects=False, **route["transport"])
+        self._routes[origin] = route
+        try:
+            return send()
+        except requests.ConnectionError as error:
+            # A server or firewall may have dropped the idle connection without a word.
+            if reused and method in ("GET", "HEAD") and isinstance(error.args[0], ProtocolError):
+                return send()
+            raise
+
+    def _route(self, url: str) -> dict[str, Any]:
+        """Work out, once per host, what it gets and how it is reached. Reading the environment is slow."""
+        extra, home = self.settings.extra, self.is_home(url)
+        proxies = extra.get("proxies", extra.get("proxy")) or {}
+        cert = extra.get("cert") if home else None
+        transport = self.merge_environment_settings(
+            url,
+            proxies={"all": proxies} if isinstance(proxies, str) else dict(proxies),
+            stream=True,
+            verify=extra.get("verify", extra.get("verify_ssl", True)),
+            cert=(cert[0], cert[1]) if isinstance(cert, list) else cert,
+        )
+        headers = {name: value for name, value in extra.items() if home and name not in _OPTIONS}
+        return {"home": home, "auth": self.settings.auth if home else None, "headers": headers, "transport": transport}
+
+    def resolve_redirects(self, *args: Any, **kwargs: Any) -> Any:
+        return iter(())
+
+
+class _TimedReader(io.RawIOBase):
+    """Ends a read at the request's deadline. A socket's time-out starts anew with each byte that drips in."""
+
+    def __init__(self, raw: Any) -> None:
+        self._raw = raw
+        self._ends = _ends.get()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> Any:
+        if time.monotonic() > self._ends:
+            raise TimeoutError
+        return self._raw.readinto(buffer)
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _TimedResponse(http.client.HTTPResponse):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fp = io.BufferedReader(_TimedReader(self.fp.detach()))
+
+
+@functools.cache
+def _timed(connection_class: type) -> type:
+    return type(connection_class.__name__, (connection_class,), {"response_class": _TimedResponse})
+
+
+class _Adapter(HTTPAdapter):
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = _timed(type(pool).ConnectionCls)
+        return pool
+
+
+def shown(url: str) -> str:
+    """Return ``url`` as a message may show it: without user, password and query."""
+    scheme, separator, rest = url.partition("?")[0].rpartition("://")
+    host, slash, path = rest.partition("/")
+    return one_line(scheme + separator + host.rpartition("@")[2] + slash + path, 200)
+
+
+@contextlib.contextmanager
+def explained(url: str) -> Iterator[None]:
+    """Turn the errors of requests into ours. Their own text is dropped, since it quotes queries and headers."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise _explain(error, shown(url)) from None
+
+
+def _explain(error: Exception, where: str) -> Exception:
+    causes: list[BaseException] = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+    for cause in causes:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return ConfigurationError(
+                f"The certificate of {where} is not trusted: {cause.verify_message}. "
+                'A connection can name a certificate authority in its extra, as {"verify": "/path/ca.pem"}.'
+            )
+        if isinstance(cause, TimeoutError):
+            return PassingFault(f"{where} did not answer in time")
+    if isinstance(error, requests.exceptions.ChunkedEncodingError | requests.exceptions.ContentDecodingError):
+        return PassingFault(f"the answer of {where} was cut off or damaged")
+    if isinstance(error, requests.ConnectionError):
+        reason = next((c.strerror for c in causes if isinstance(c, OSError) and isinstance(c.strerror, str)), None)
+        return PassingFault(f"cannot reach {where}: {reason or 'the connection was closed'}")
+    if type(error) is OSError:  # A certificate file is missing.
+        return ConfigurationError(f"Cannot ask {where}: {error}")
+    return ConfigurationError(
+        f"Cannot ask {where}: the URL, a header or the body is unusable ({type(error).__name__})."
+    )
