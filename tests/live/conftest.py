@@ -1,0 +1,51 @@
+"""One real Airflow (PostgreSQL, LocalExecutor, triggerer), shared by every test in this folder.
+
+    def test_a_run_hands_its_params_to_mapped_tasks(airflow, tmp_path):
+        airflow.load("smoke.py")  # from tests/live/dags or example_dags; other files are never parsed
+        run = airflow.trigger("smoke", folder=tmp_path)  # the keywords fill the DAG's params
+        run.wait_for_task("wait", "deferred")
+        (tmp_path / "go").touch()
+        run.wait()  # fails, showing the tasks' logs, unless the run succeeds
+        assert run.xcoms("double") == [2, 4]
+
+``tests/support/client.py`` has the rest: states, logs, clear, mark, delete, the CLI, connections, users.
+
+Airflow runs about one task a second on a small machine, and a test mostly waits. So ``make test`` runs several at once
+(``pytest tests/live -n 6``), all on the same Airflow. Give each test DAG ids, connections and folders of its own, and
+pause a scheduled DAG when done with it. Hooks that the triggerer must import go in ``tests/live/hooks``, and are
+imported as ``tests.live.hooks.NAME``.
+
+``LIVE_HOME=some/new/folder`` keeps Airflow's home, with its logs.
+"""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.client import Airflow
+from tests.support.deployment import Deployment
+from tests.support.servers import locked
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory, worker_id):
+    """The first process that asks starts Airflow, and stops it once the others have let go."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+    running = shared / "airflow-home"
+    with contextlib.ExitStack() as owner, locked(shared / "airflow-users.lock", fcntl.LOCK_SH):
+        with locked(shared / "airflow-start.lock"):
+            if not running.exists():
+                keep = os.environ.get("LIVE_HOME")
+                deployment = owner.enter_context(Deployment(home=Path(keep).absolute() if keep else None))
+                running.write_text(str(deployment.home))
+                owner.callback(_retire, shared, running)
+        yield Airflow(Path(running.read_text()))
+
+
+def _retire(shared: Path, running: Path) -> None:
+    with locked(shared / "airflow-users.lock"):
+        running.unlink()

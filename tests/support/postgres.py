@@ -1,0 +1,89 @@
+"""A real PostgreSQL on loopback, in a scratch folder.
+
+with Postgres() as postgres:
+    monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", postgres.uri)
+    postgres.sql("create table jobs (id int, state text)")
+"""
+
+from __future__ import annotations
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+
+from tests.support.servers import Server, free_port, program, until
+
+
+class Postgres:
+    """Uses the machine's PostgreSQL programs, or else conda-forge's. Under root it runs as ``nobody``."""
+
+    host = "127.0.0.1"
+    user = "postgres"
+    database = "postgres"
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.password = secrets.token_hex(8)
+        self.uri = f"postgresql://{self.user}:{self.password}@{self.host}:{self.port}/{self.database}"
+
+    def __enter__(self) -> Self:
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        initdb = program("initdb", package="postgresql", also_in=debian)
+        self._folder = Path(tempfile.mkdtemp(prefix="sensors-postgres-"))
+        try:
+            self._create(initdb)
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if hasattr(self, "_server"):
+            self.stop()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _create(self, initdb: Path) -> None:
+        popen: dict[str, Any] = {"cwd": self._folder}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            popen |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        password = self._folder / "password"
+        password.write_text(self.password)
+        password.chmod(0o644)
+        options = ["--auth=password", "--pwfile=password", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        subprocess.run([initdb, "-D", "data", "-U", self.user, *options], check=True, stdout=subprocess.PIPE, **popen)
+        settings = [f"--listen_addresses={self.host}", f"--port={self.port}", "--unix_socket_directories="]
+        tuning = ["--fsync=off", "--max_connections=200"]
+        command = [initdb.with_name("postgres"), "-D", "data", *settings, *tuning]
+        self._server = Server(command, self._folder / "postgres.log", **popen)
+
+    def start(self) -> None:
+        self._server.start()
+        until(self._answers, "PostgreSQL", timeout=60, every=0.05)
+
+    def stop(self) -> None:
+        """Shut down without waiting for clients. ``start()`` brings the data back, on the same port."""
+        self._server.stop(signal.SIGINT)
+
+    def _answers(self) -> bool:
+        self._server.check()
+        try:
+            return bool(self.sql("select 1"))
+        except psycopg.OperationalError:
+            return False
+
+    def sql(self, statement: str, parameters: Any = None) -> list[tuple[Any, ...]]:
+        """Run and commit a statement, and return its rows."""
+        with psycopg.connect(self.uri, autocommit=True) as connection:
+            cursor = connection.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else []
