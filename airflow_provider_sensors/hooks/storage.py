@@ -27,7 +27,7 @@ def location_text(location: str | os.PathLike[str] | ObjectStoragePath) -> str:
 
     Anything else, such as another task's result, is returned as it is. Sensors call this before they build a hook.
     """
-    return str(location) if isinstance(location, os.PathLike) or hasattr(location, "samestore") else location  # type: ignore[return-value]
+    return str(location) if isinstance(location, os.PathLike) or hasattr(location, "samestore") else location
 
 
 class Storage:

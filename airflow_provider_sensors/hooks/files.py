@@ -1,0 +1,129 @@
+"""A folder of request files, on disk or in an object store."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from airflow_provider_sensors.hooks.change import ChangeHook
+from airflow_provider_sensors.hooks.storage import Storage
+from airflow_provider_sensors.ledger.scan import Change, Memory, Scan
+from airflow_provider_sensors.waiting.check import Folder
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from airflow_provider_sensors.hooks.files_listing import File, Listing
+    from airflow_provider_sensors.hooks.files_reader import Reader
+    from airflow_provider_sensors.request_files.patterns import Pattern
+
+
+class FileRequestHook(ChangeHook):
+    """Lists a folder, and reads the files whose size or times differ. ``FileRequestSensor`` describes the arguments."""
+
+    snapshot_kind = "files"
+    templated = ("path", "pattern", "conn_id")
+    worker_only = ("schema",)
+
+    def __init__(
+        self,
+        *,
+        path: str,
+        pattern: str | Sequence[str] = "*.json",
+        conn_id: str | None = None,
+        schema: type[BaseModel] | None = None,
+        parse: bool = True,
+        settle_time: float = 10,
+    ) -> None:
+        self.path, self.pattern, self.conn_id = path, pattern, conn_id
+        self.schema, self.parse, self.settle_time = schema, parse, settle_time
+        #: In the triggerer: each settling file, and since when it has been like that.
+        self._still: dict[str, tuple[File, float]] = {}
+
+    @cached_property
+    def _storage(self) -> Storage:
+        return Storage(self.path, self.conn_id)
+
+    @cached_property
+    def _pattern(self) -> Pattern:
+        from airflow_provider_sensors.request_files.patterns import Pattern
+
+        return Pattern.parse(self.pattern)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        from airflow_provider_sensors.hooks.files_reader import Reader
+
+        return Reader(self._storage, self.parse, self.schema)
+
+    @property
+    def source(self) -> str:
+        return self._storage.url
+
+    def folder(self) -> Folder | None:
+        return Folder(self._storage.path, self._pattern.descends) if self._storage.is_local else None
+
+    def close(self) -> None:
+        vars(self).pop("_reader", None)
+        vars(self).pop("_storage", None)
+
+    def _list(self) -> tuple[Listing, int]:
+        from airflow_provider_sensors.hooks.files_listing import digest
+
+        listing = self._reader.folder.listing(self._pattern)
+        return listing, (listing.checksum() + digest(self._pattern.alternatives)) % 2**64
+
+    def scan(self, memory: Memory) -> Scan | None:
+        from airflow_provider_sensors.hooks.files_scan import FolderScan
+        from airflow_provider_sensors.hooks.files_snapshot import Version
+
+        listing, checksum = self._list()
+        last = Version.parse(memory.version)
+        if checksum == last.checksum and not last.owes and (not last.rules or last.rules == self._reader.rules):
+            return None
+        note = "" if listing.rows else f"no file in {self.source} matches {self.pattern}"
+        return FolderScan(self._reader, self._pattern, self.settle_time, listing, memory).run(checksum, note)
+
+    def changed(self, version: str | None) -> bool:
+        from airflow_provider_sensors.hooks.files_listing import decode_row, stamp_of
+        from airflow_provider_sensors.hooks.files_snapshot import Version, name_hash
+
+        listing, checksum = self._list()
+        if version is None:
+            return bool(listing.rows or listing.unreadable)
+        last = Version.parse(version)
+        rows = (
+            [row for row in listing.rows if name_hash(decode_row(row).name) in last.settling] if last.settling else []
+        )
+        others_differ = (checksum - sum(map(stamp_of, rows))) % 2**64 != last.checksum
+        return others_differ or self._any_ready([decode_row(row) for row in rows])
+
+    def _any_ready(self, settling: list[File]) -> bool:
+        """A file that the worker knows to be growing is no news until it is whole, or has been still."""
+        now = time.time()
+        known = {name: since for name, (file, since) in self._still.items() if file in settling}
+        self._still = {file.name: (file, known.get(file.name, now)) for file in settling}
+        if any(now - since >= self.settle_time for since in known.values()):
+            return True
+        moved = [file for file in settling if file.name not in known and self._reader.may_show_its_end(file)]
+        return any(reading.whole for reading in self._reader.read(moved))
+
+    def recall(self, memory: Memory, wanted: Callable[[str], bool]) -> Iterable[Change]:
+        from airflow_provider_sensors.hooks.files_listing import decode_row
+
+        known = self.tracked(memory)
+        files = [f for f in map(decode_row, self._list()[0].rows) if f.name in known and wanted(f.name)]
+        files.sort(key=lambda file: (file.modified, file.name))
+        return [
+            Change(file.name, known[file.name], known[file.name], data=self._reader.data(file.name, reading.request))
+            for file, reading in zip(files, self._reader.read(files), strict=True)
+            if reading.fingerprint == known[file.name]  # Any other is broken, or will come as a change.
+        ]
+
+    @classmethod
+    def tracked(cls, memory: Memory) -> Mapping[str, str]:
+        from airflow_provider_sensors.hooks.files_snapshot import Snapshot
+
+        return {name: record.fingerprint for name, record in Snapshot(memory).records() if record.fingerprint}

@@ -1,0 +1,85 @@
+"""Says what listed files hold: a fingerprint and a request, or why not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from airflow_provider_sensors.hooks.files_listing import File, digest
+from airflow_provider_sensors.hooks.files_local import LocalFolder
+from airflow_provider_sensors.hooks.files_remote import RemoteFolder
+from airflow_provider_sensors.hooks.storage import Storage, describe_error
+from airflow_provider_sensors.plain import one_line
+from airflow_provider_sensors.request_files import parsing, schemas
+from airflow_provider_sensors.request_files.errors import BadRequest, Unfinished
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+class Reading(NamedTuple):
+    """What one file held. With neither a fingerprint nor a problem, it changed while it was read."""
+
+    fingerprint: str | None = None
+    request: Any = None
+    problem: str | None = None
+    #: The content itself shows that nothing more will be written.
+    whole: bool = False
+    #: The problem is the store's, not the content's.
+    failed: bool = False
+    #: The bytes that it took, on disk or as a request.
+    weight: int = 0
+
+
+class Reader:
+    def __init__(self, storage: Storage, parse: bool, schema: type[BaseModel] | None) -> None:
+        self.folder = LocalFolder(storage) if storage.is_local else RemoteFolder(storage)
+        self.parse, self._schema = parse, schema
+
+    @cached_property
+    def rules(self) -> int:
+        """A digest of what decides whether a file is rejected."""
+        return digest(self.parse, parsing.MAX_FILE_BYTES, self._schema and schemas.rules_of(self._schema)) or 1
+
+    def may_show_its_end(self, file: File) -> bool:
+        return self.parse and parsing.shows_its_end(file.name)
+
+    def data(self, name: str, request: Any = None) -> dict[str, Any]:
+        """Return the fields of a file's item."""
+        return {"path": self.folder.prefix + name, "request": request}
+
+    def read(self, files: Sequence[File]) -> list[Reading]:
+        if not self.parse:
+            return [Reading(unread_fingerprint(file)) for file in files]
+        problems = [parsing.unparsable(file.name, file.size) for file in files]
+        contents = iter(self.folder.read([file for file, problem in zip(files, problems, strict=True) if not problem]))
+        return [
+            Reading(problem=problem) if problem else self._reading(file, next(contents))
+            for file, problem in zip(files, problems, strict=True)
+        ]
+
+    def _reading(self, file: File, content: bytes | Exception | None) -> Reading:
+        if content is None:
+            return Reading()
+        if isinstance(content, Exception):
+            return Reading(problem=one_line(f"it cannot be read: {describe_error(content)}"), failed=True)
+        whole = self.may_show_its_end(file)
+        try:
+            request = parsing.parse_request(file.name, content)
+            # Of the values, not the bytes: a last newline, or another editor's line ends, is no new request.
+            plain = msgspec.json.encode(request)
+            if self._schema:
+                request = schemas.validated(self._schema, plain)
+        except BadRequest as error:
+            whole = whole and not isinstance(error, Unfinished)
+            return Reading(problem=one_line(str(error)), whole=whole, weight=file.size)
+        return Reading(xxh3_64_hexdigest(plain), request, whole=whole, weight=max(file.size, len(plain)))
+
+
+def unread_fingerprint(file: File) -> str:
+    """Return the best fingerprint that a listing gives. Without a tag, any write or touch must count as a change."""
+    return f"{digest(file.size, file.tag or (file.modified, file.changed, file.inode)):016x}"

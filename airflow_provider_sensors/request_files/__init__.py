@@ -1,0 +1,1 @@
+"""Which files are requests, and what they say. Pure: names and bytes in, values out."""

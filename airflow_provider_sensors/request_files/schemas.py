@@ -1,0 +1,53 @@
+"""Checks a request against the user's pydantic model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_sensors.request_files.errors import BadRequest
+from airflow_provider_sensors.request_files.parsing import fit_for_xcom
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_SHOWN_ERRORS = 5
+
+
+def validated(schema: type[BaseModel], request: bytes) -> Any:
+    """Return the JSON ``request`` as the model gives it back, under the names by which the model reads it."""
+    from pydantic import ValidationError
+
+    try:
+        # From JSON, not from Python values, so that a strict model accepts a date that is written as text.
+        result = schema.model_validate_json(request).model_dump(mode="json", by_alias=True)
+    except ValidationError as error:
+        # Not str(error): that quotes the values, which may be private.
+        faults = [f"{'.'.join(map(str, fault['loc'])) or 'request'}: {fault['msg']}" for fault in error.errors()]
+        more = f"; and {len(faults) - _SHOWN_ERRORS} more" if len(faults) > _SHOWN_ERRORS else ""
+        raise BadRequest(f"it does not fit {schema.__name__}: {'; '.join(faults[:_SHOWN_ERRORS])}{more}") from None
+    except Exception as error:  # A validator that trips over one file must not stop the others.
+        raise BadRequest(f"{schema.__name__} raised {type(error).__name__}: {error}") from None
+    return fit_for_xcom(result)
+
+
+def rules_of(schema: type[BaseModel]) -> str:
+    """Return text that is the same in every process, and differs once a field or a validator's code is edited."""
+    return " ".join(_parts(schema.__pydantic_core_schema__))
+
+
+def _parts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            if key not in ("ref", "schema_ref", "metadata"):  # These hold addresses.
+                yield from _parts([key, inner])
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _parts(inner)
+    elif isinstance(value, set | frozenset):
+        yield from sorted(" ".join(_parts(inner)) for inner in value)
+    elif isinstance(code := getattr(value, "__code__", value), CodeType):
+        yield from _parts([code.co_code, code.co_consts, code.co_names])
+    else:
+        yield value.__qualname__ if isinstance(value, type) else repr(value).partition(" at 0x")[0]
