@@ -121,7 +121,7 @@ class Deployment:
             self._add(name, "celery", "worker", *quiet, "--celery-hostname", name, home=self.home / name)
         for server in self.servers.values():
             server.start()
-        self.wait_until_healthy()
+        until(self._started, "Airflow to start", timeout=240)
 
     def _add_redis(self) -> None:
         port = free_port()
@@ -146,7 +146,8 @@ class Deployment:
             **self.settings,
         }
         env = {f"AIRFLOW__{name.replace('.', '__').upper()}": str(value) for name, value in settings.items()}
-        env |= {"AIRFLOW_HOME": str(self.home), "AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1", **self.env}
+        env |= {"AIRFLOW_HOME": str(self.home), "AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1"}
+        env |= {"PYTHONDONTWRITEBYTECODE": "", **self.env}  # or each task compiles an editable install anew
         description = self.home / "deployment.json"
         description.touch(0o600)
         description.write_text(json.dumps({"url": self.url, "passwords": passwords, "env": env, "python": self.python}))
@@ -159,12 +160,12 @@ class Deployment:
             [self.python, "-m", "airflow", *words], self.home / f"{name}.log", env=env, cwd=home
         )
 
-    def wait_until_healthy(self) -> None:
-        until(self._healthy, "Airflow to start", timeout=240)
-
-    def _healthy(self) -> bool:
+    def _started(self) -> bool:
         for server in self.servers.values():
             server.check()
+        return self.healthy()
+
+    def healthy(self) -> bool:
         try:
             health = requests.get(f"{self.url}/api/v2/monitor/health", timeout=30).json()
         except requests.RequestException:

@@ -82,8 +82,11 @@ class Postgres:
         except psycopg.OperationalError:
             return False
 
+    def connect(self) -> psycopg.Connection:
+        return psycopg.connect(self.uri, autocommit=True)
+
     def sql(self, statement: str, parameters: Any = None) -> list[tuple[Any, ...]]:
         """Run and commit a statement, and return its rows."""
-        with psycopg.connect(self.uri, autocommit=True) as connection:
+        with self.connect() as connection:
             cursor = connection.execute(statement, parameters)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []

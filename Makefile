@@ -1,0 +1,69 @@
+# Every target sets up what it needs, in $(VENV) and .tools. See docs/development.md.
+
+PYTHON ?= python3
+VENV ?= .venv
+# More requirements, such as apache-airflow==3.3.0.
+PINS ?=
+# Passed on to the program behind bench, bench-live, test-cluster and up.
+ARGS ?=
+
+UV := .tools/uv/bin/uv
+BIN := $(VENV)/bin
+
+LOWEST_AIRFLOW := $(shell sed -n 's/.*"apache-airflow>=\(.*\)",/\1/p' pyproject.toml)
+# pyenv's Python of that version if there is one; otherwise uv finds or fetches it.
+python = $(firstword $(wildcard $(HOME)/.pyenv/versions/$(1).*/bin/python) $(1))
+
+.PHONY: help demo up test test-fast test-live lint test-cluster test-package test-matrix bench bench-live
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{printf "make %-13s %s\n", $$1, $$2}'
+
+demo: $(VENV)/.demo ## Run the examples through a real Airflow and tell what happens
+	@$(BIN)/python -m tests.demo
+
+up: $(VENV)/.demo ## Start a local Airflow with the examples and their sample sources
+	@$(BIN)/python -m tests.demo.up $(ARGS)
+
+test: test-fast test-live ## Run the tests
+
+test-fast: $(VENV)/.test ## Run the tests that need no running Airflow
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal --ignore tests/live
+
+test-live: $(VENV)/.test ## Run the tests that share a real Airflow
+	$(BIN)/pytest -q -n 6 --dist loadgroup tests/live
+
+lint: $(VENV)/.test $(VENV)/.lint ## Check style and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test-cluster: $(VENV)/.test ## Check the guarantees under faults on a distributed Airflow (ARGS=--long)
+	$(BIN)/python -m tests.cluster $(ARGS)
+
+test-package: $(VENV)/.test $(UV) ## Build the package, install it afresh and use it
+	UV=$(abspath $(UV)) $(BIN)/pytest -q tests/package/check_installs.py
+
+test-matrix: ## Run the tests on the lowest Airflow and Python, and on the newest of both
+	$(MAKE) test VENV=.venv-lowest PYTHON=$(call python,3.11) PINS=apache-airflow==$(LOWEST_AIRFLOW)
+	$(MAKE) test VENV=.venv-newest PYTHON=$(call python,3.13)
+
+bench: $(VENV)/.bench ## Measure speed against the peers
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+bench-live: $(VENV)/.bench ## Measure latency and a crowded triggerer on a real Airflow
+	$(BIN)/python -m tests.benchmarks.live $(ARGS)
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet --python $(or $(shell command -v $(PYTHON)),$(PYTHON)) $(VENV)
+
+# One stamp per dependency group. Installing a group only adds to the environment.
+$(addprefix $(VENV)/.,demo test lint bench): $(VENV)/.%: pyproject.toml | $(UV) $(BIN)/python
+	@echo "Installing the $* dependencies into $(VENV)"
+	@$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group $* $(PINS)
+	@touch $@
