@@ -45,7 +45,7 @@ class FolderScan:
     def __init__(self, reader: Reader, pattern: Pattern, settle_time: float, listing: Listing, memory: Memory) -> None:
         self._reader, self._pattern, self._settle_time = reader, pattern, settle_time
         self._listing, self._baseline = listing, memory.baseline
-        self._now, self._listed = time.time(), time.monotonic()
+        self._now, self._listed = memory.clock(), time.monotonic()
         self._snapshot = Snapshot(memory)
         self._problems = self._snapshot.index.problems
         new_rules = self._problems and Version.parse(memory.version).rules != reader.rules

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -34,6 +35,8 @@ class Memory(msgspec.Struct):
     rejected: Callable[[], Mapping[str, str]] = dict
     #: True when this scan only records what exists, so that its changes will be ignored.
     baseline: bool = False
+    #: The ledger's clock, for a hook that times something across scans. The test harness can move it.
+    clock: Callable[[], float] = time.time
 
 
 class Scan(msgspec.Struct):
