@@ -39,5 +39,9 @@ class ConfigurationError(FatalError):
     """Credentials or settings are wrong."""
 
 
+class FailureStatus(FatalError):
+    """The source reports a status that the sensor lists as ``failure_status``."""
+
+
 class CursorError(FatalError):
     """The stored cursor is missing, damaged or in a format that this release does not know."""

@@ -80,6 +80,8 @@ class CheckSensor(BaseSensorOperator):
 
     def render_template(self, content: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
         if isinstance(content, SourceHook):
+            if len(args) > 1 and id(content) in (args[1] or ()):
+                return content  # Made from an XCom for a mapped task, so its arguments are outside text.
             # No seen ids are passed on: the arguments are temporary objects, whose ids may be used again.
             return content.rendered(lambda value: self.render_template(value, context, *args[:1]))
         return super().render_template(content, context, *args, **kwargs)
