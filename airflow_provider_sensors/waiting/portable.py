@@ -14,11 +14,11 @@ class Portable:
 
     #: Arguments that only the worker needs, such as functions. The triggerer's copy gets their defaults.
     worker_only: ClassVar[tuple[str, ...]] = ()
-    _call: tuple[tuple[Any, ...], dict[str, Any]]
+    _built_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self._call = (args, kwargs)
+        self._built_with = (args, kwargs)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -27,7 +27,7 @@ class Portable:
 
     def constructor_arguments(self) -> dict[str, Any]:
         """Return the arguments that were given, by name, with local paths as text."""
-        args, kwargs = self._call
+        args, kwargs = self._built_with
         parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:] if args else []
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         if len(args) > len(names):

@@ -1,0 +1,1 @@
+"""A change sensor's look: the hook, the ledger and Airflow, brought together."""

@@ -1,0 +1,85 @@
+"""Tells operators about the last look: in a small record beside the cursor, and in Airflow's metrics."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Literal
+
+import msgspec
+from airflow.sdk import conf
+from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.observability import stats
+
+from airflow_provider_sensors.errors import PassingFault
+from airflow_provider_sensors.ledger.cursor import Counts
+from airflow_provider_sensors.ledger.storage import Store
+from airflow_provider_sensors.waiting.check import Look
+from airflow_provider_sensors.waiting.wait import PASSING, safe_line
+
+LAST_LOOK = "last_look"
+#: A look that finds what the one before it found is recorded only after this many seconds.
+_REPEAT_AFTER = 60
+
+
+class LastLook(msgspec.Struct):
+    at: float
+    seconds: float
+    #: "fault": the source could not be read, and will be tried again. "error": the look failed.
+    health: Literal["ok", "fault", "error"]
+    reason: str
+
+
+def last_look(store: Store) -> LastLook | None:
+    value = store.get(LAST_LOOK)
+    return None if value is None else msgspec.convert(value, LastLook)
+
+
+class Reporter:
+    def __init__(self, store: Store, dag_id: str, task_id: str) -> None:
+        self._store, self._tags = store, {"dag_id": dag_id, "task_id": task_id}
+        self._last: LastLook | None = None
+        # Plain StatsD has no tags, so Airflow also puts them in the names of its own metrics unless told not to.
+        self._suffixes = [""] + [f".{dag_id}.{task_id}"] * conf.getboolean("metrics", "legacy_names_on", fallback=True)
+
+    def observe(self, look: Callable[[], Look]) -> Look:
+        """Run ``look`` and record how it went."""
+        started = time.monotonic()
+        try:
+            found = look()
+        except Exception as error:
+            skip = isinstance(error, AirflowSkipException)
+            self._record("ok" if skip else "fault" if isinstance(error, PASSING) else "error", error, started)
+            raise
+        self._record("ok", found.reason, started)
+        return found
+
+    def gauges(self, counts: Counts, now: float) -> None:
+        values = {
+            "backlog": counts.waiting,
+            "backlog_age": now - (counts.oldest or now),
+            "in_flight": counts.in_flight,
+            "quarantined": counts.quarantined,
+            "rejected": counts.rejected,
+        }
+        for name, value in values.items():
+            for suffix in self._suffixes:
+                stats.gauge(f"sensors.{name}{suffix}", value, tags=None if suffix else self._tags)
+
+    def _record(self, health: Literal["ok", "fault", "error"], reason: object, started: float) -> None:
+        look, last = LastLook(time.time(), time.monotonic() - started, health, safe_line(reason)), self._last
+        for suffix in self._suffixes:
+            took = timedelta(seconds=look.seconds)
+            stats.timing(f"sensors.look_duration{suffix}", took, tags=None if suffix else self._tags)
+        if last is None or (last.health, last.reason) != (health, look.reason) or look.at - last.at >= _REPEAT_AFTER:
+            with contextlib.suppress(PassingFault):  # Not worth losing the look's result for.
+                self._store.set(LAST_LOOK, msgspec.to_builtins(look))
+                self._last = look
+
+
+def summary(counts: Counts) -> str:
+    named = {"waiting": counts.waiting, "in flight": counts.in_flight}
+    named |= {"quarantined": counts.quarantined, "rejected": counts.rejected}
+    return ", ".join([f"{counts.tracked:,} tracked", *(f"{n:,} {name}" for name, n in named.items() if n)])

@@ -1,0 +1,107 @@
+"""Operators' commands. They wait under a key of their own, so that the sensor stays the ledger's only writer."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from airflow_provider_sensors.ledger.backup import copied_state, open_backup
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.model import Command, Item
+from airflow_provider_sensors.ledger.recording import drop_source
+from airflow_provider_sensors.ledger.storage import Storage, Store
+
+INBOX = "inbox"
+MAX_INBOX_BYTES = 60_000
+
+
+def pending(store: Store, applied: int) -> list[Command]:
+    """Return the commands after the one with the id ``applied``."""
+    return [each for each in msgspec.convert(store.get(INBOX) or [], list[Command]) if each.id > applied]
+
+
+def post(store: Store, command: Command, backup: bytes | None = None) -> None:
+    """
+    Leave ``command`` for the sensor. Callers must take turns, as this reads the inbox and writes it back.
+
+    :param backup: For ``import``, what ``export`` gave.
+    """
+    applied = Cursor(store).state.applied
+    commands = pending(store, applied)
+    storage = Storage(store)
+    commands.append(
+        msgspec.structs.replace(
+            command,
+            # By the clock, so that ids still rise after the inbox or the cursor was lost.
+            id=max(time.time_ns() // 1000, applied + 1, *(each.id + 1 for each in commands)),
+            backup=storage.put(backup, inline_up_to=0) if backup else None,
+        )
+    )
+    if len(msgspec.json.encode(commands).decode().encode("ascii", "backslashreplace")) > MAX_INBOX_BYTES * 0.9:
+        raise ValueError("Too many keys are waiting for the sensor's next look. Use a pattern, or try again after it.")
+    storage.write_parts()
+    store.set(INBOX, msgspec.to_builtins(commands))
+
+
+def selector(command: Command) -> Callable[[str], bool]:
+    """Return a test for the keys that ``command`` names, one by one or by its shell-style pattern."""
+    keys = set(command.keys)
+    match = re.compile(fnmatch.translate(command.pattern)).match if command.pattern else None
+    return lambda key: key in keys or bool(match and match(key))
+
+
+def apply(cursor: Cursor, command: Command, now: float) -> None:
+    if command.action in ("retry", "dismiss"):
+        _retry_or_dismiss(cursor, command, now)
+    else:
+        _start_over(cursor, command)
+    cursor.state.applied = command.id
+
+
+def _retry_or_dismiss(cursor: Cursor, command: Command, now: float) -> None:
+    named, retry = selector(command), command.action == "retry"
+
+    def release(item: Item) -> Item | None:
+        if not (command.quarantined or named(item.key)):
+            return item
+        if retry:
+            cursor.retrying.add(msgspec.structs.replace(item, failures=0, due=now))
+        return None
+
+    if retry:
+        cursor.retrying.edit(lambda item: msgspec.structs.replace(item, due=now) if named(item.key) else item)
+        if command.keys or command.pattern:
+            cursor.state.recalls.append(command)
+    else:
+        for pool in (cursor.waiting, cursor.retrying, cursor.following):
+            pool.edit(lambda item: None if named(item.key) else item)
+    cursor.quarantined.edit(release)
+
+
+def _start_over(cursor: Cursor, command: Command) -> None:
+    state = cursor.state
+    for pool in cursor.pools:
+        pool.clear()
+    for source in filter(None, [state.source, *cursor.parked()]):
+        drop_source(cursor, source)
+    cursor.storage.drop(state.parked)
+    state.source, state.parked, state.recalls, state.baseline = None, None, [], command.action == "baseline"
+    for delivery in state.open:
+        delivery.replay = True  # Its keys stay taken until its run ends, but nothing of it comes back.
+    if command.backup:
+        _import(cursor, open_backup(cursor.storage.get(command.backup)))
+        cursor.storage.drop(command.backup)
+
+
+def _import(cursor: Cursor, backup: Cursor) -> None:
+    state = copied_state(backup, cursor)
+    imported = {each.id for each in backup.state.open + backup.history}
+    state.open += [each for each in cursor.state.open if each.id not in imported]
+    for delivery in cursor.history + [each for each in cursor.state.open if each.id in imported]:
+        cursor.storage.drop(delivery.items)
+    cursor.storage.drop(cursor.state.history)
+    cursor.adopt(state)

@@ -1,0 +1,39 @@
+"""A sensor's settings, as the ledger needs them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+#: Redelivery delays stop doubling at a day, unless the first is longer.
+_LONGEST_DELAY = 86_400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    changes: frozenset[str]
+    max_items: int
+    max_bytes: int
+    chunk_size: int | None
+    max_attempts: int
+    redelivery_delay: float
+    forget_after: float
+    #: How long a run waits before a look of its own can confirm the loss of most entries.
+    confirm_after: float
+    #: Set where keys become Airflow partitions. A longer or blank key is quarantined, so that it blocks nothing.
+    max_key_length: int | None = None
+
+    def delay_after(self, failures: int) -> float:
+        doubled: float = self.redelivery_delay * 2 ** min(max(failures - 1, 0), 40)
+        return min(doubled, max(self.redelivery_delay, _LONGEST_DELAY))
+
+    def chunk_limit(self, failures: int) -> int:
+        """
+        Return the size of the largest chunk that an item may be in.
+
+        A chunk is tried again whole once. Then it shrinks, so that an item's last attempt is its own and it is not
+        quarantined for a neighbour's fault.
+        """
+        size, attempts_left = self.chunk_size or 1, self.max_attempts - failures
+        if not failures:
+            return size
+        return 1 if attempts_left <= 1 else round(size ** ((attempts_left - 1) / (self.max_attempts - 2)))

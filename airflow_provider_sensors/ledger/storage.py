@@ -1,0 +1,175 @@
+"""Atomic commits of large values on a store that has only get, set and delete, and takes 64 KB a value."""
+
+from __future__ import annotations
+
+import base64
+import secrets
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import msgspec
+import zstandard
+
+from airflow_provider_sensors.errors import CursorError, PassingFault
+
+FORMAT = 1
+HEAD, JOURNAL = "head", "journal"
+#: In base64, with the head's other fields, this stays under Airflow's 65,535 bytes.
+PART_BYTES = 49_000
+INLINE_BYTES = 4_000
+
+
+class Store(Protocol):
+    """The part of Airflow's asset state store that is used here."""
+
+    def get(self, key: str, /) -> Any: ...
+    def set(self, key: str, value: Any, /) -> None: ...
+    def delete(self, key: str, /) -> None: ...
+
+
+class MemoryStore(dict[str, Any]):
+    """A store in memory."""
+
+    def set(self, key: str, value: Any, /) -> None:
+        self[key] = value
+
+    def delete(self, key: str, /) -> None:
+        self.pop(key, None)
+
+
+class Ref(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Where a compressed blob is: in a run of the parts that one commit wrote or, if small, right here."""
+
+    commit: str = ""
+    first: int = 0
+    count: int = 0
+    inline: bytes = b""
+
+    def keys(self) -> list[str]:
+        return [f"part/{self.commit}/{n}" for n in range(self.first, self.first + self.count)]
+
+
+class Head(msgspec.Struct):
+    format: int
+    commit: str
+    root: Ref
+
+
+class Journal(msgspec.Struct):
+    """Parts that a commit leaves behind. The store cannot be listed, so a crash would otherwise leak them."""
+
+    commit: str
+    if_committed: list[Ref]
+    if_not: list[Ref]
+
+
+class Storage:
+    """One version of a cursor, and the changes to it that ``commit`` will write."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.head = self._read_head()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._commit, self._next_part = secrets.token_hex(6), 0
+        self._staged: dict[Ref, bytes] = {}
+        self._dropped: list[Ref] = []
+
+    def _read_head(self) -> Head | None:
+        if (value := self.store.get(HEAD)) is None:
+            return None
+        if (found := value.get("format") if isinstance(value, dict) else None) != FORMAT:
+            raise CursorError(
+                f"The cursor is stored in format {found!r}, and this release reads format {FORMAT}. It was left "
+                f"untouched. Install the release of airflow-provider-sensors that wrote it, or a later one."
+            )
+        try:
+            return msgspec.convert(value, Head)
+        except msgspec.ValidationError as error:
+            raise _damaged(error) from error
+
+    def get(self, ref: Ref) -> bytes:
+        try:
+            return zstandard.decompress(ref.inline or self._staged.get(ref) or self._read_parts(ref))
+        except (zstandard.ZstdError, ValueError, TypeError) as error:
+            self._require_unchanged()  # A reader that a writer overtook finds parts missing too.
+            raise _damaged(error) from error
+
+    def _read_parts(self, ref: Ref) -> bytes:
+        parts = []
+        for key in ref.keys():  # noqa: SIM118
+            if (part := self.store.get(key)) is None:
+                raise ValueError(f"{key} is missing")
+            parts.append(base64.b64decode(part))
+        return b"".join(parts)
+
+    def put(self, data: bytes, inline_up_to: int = INLINE_BYTES) -> Ref:
+        packed = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data)
+        if len(packed) <= inline_up_to:
+            return Ref(inline=packed)
+        ref = Ref(self._commit, self._next_part, -(-len(packed) // PART_BYTES))
+        self._next_part += ref.count
+        self._staged[ref] = packed
+        return ref
+
+    def drop(self, ref: Ref | None) -> None:
+        if ref and ref.count and self._staged.pop(ref, None) is None:
+            self._dropped.append(ref)
+
+    def write_parts(self) -> None:
+        """Write what has been put. Nothing refers to it until a head does."""
+        for ref, packed in self._staged.items():
+            view = memoryview(packed)
+            for n, key in enumerate(ref.keys()):
+                self.store.set(key, base64.b64encode(view[n * PART_BYTES : (n + 1) * PART_BYTES]).decode())
+
+    def commit(self, root: bytes) -> None:
+        """Write the journal, the new parts and the head, and then delete the old parts. The head is the commit."""
+        self.drop(self.head.root if self.head else None)
+        head = Head(FORMAT, self._commit, self.put(root, PART_BYTES))
+        self._require_unchanged()
+        left_over = self._left_over()
+        written = [Ref(self._commit, 0, self._next_part)] if self._staged else []
+        journal = Journal(self._commit, _joined(left_over + self._dropped), left_over + written)
+        if journaled := bool(journal.if_committed or journal.if_not):
+            self.store.set(JOURNAL, msgspec.to_builtins(journal))
+        if self._staged:
+            self.write_parts()
+            self._require_unchanged()
+        self.store.set(HEAD, msgspec.to_builtins(head))
+        self.head = head
+        self._begin()
+        for ref in journal.if_committed:
+            for key in ref.keys():  # noqa: SIM118
+                self.store.delete(key)
+        if journaled:
+            self.store.delete(JOURNAL)
+
+    def _left_over(self) -> list[Ref]:
+        if (value := self.store.get(JOURNAL)) is None:
+            return []
+        journal = msgspec.convert(value, Journal)
+        return journal.if_committed if self.head and self.head.commit == journal.commit else journal.if_not
+
+    def _require_unchanged(self) -> None:
+        # The store has no compare-and-set. This stops a task that Airflow has given up on but that is still running.
+        if self._read_head() != self.head:
+            raise PassingFault("the cursor was changed by another task while this one was using it")
+
+
+def _joined(refs: Iterable[Ref]) -> list[Ref]:
+    joined: list[Ref] = []
+    for ref in sorted(refs, key=lambda ref: (ref.commit, ref.first)):
+        if joined and (last := joined[-1]).commit == ref.commit and last.first + last.count == ref.first:
+            joined[-1] = Ref(ref.commit, last.first, last.count + ref.count)
+        else:
+            joined.append(ref)
+    return joined
+
+
+def _damaged(cause: Exception) -> CursorError:
+    return CursorError(
+        f"The cursor is damaged ({cause}). Clear the state store of its asset, then use `airflow sensors import` "
+        f"or `airflow sensors reset`."
+    )

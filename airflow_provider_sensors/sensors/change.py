@@ -1,0 +1,206 @@
+"""The sensor with a memory, and the base of the file, checksum and status change sensors."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from urllib.parse import quote
+
+from airflow.sdk import Asset, conf
+
+from airflow_provider_sensors.hooks.change import ChangeHook
+from airflow_provider_sensors.plain import seconds
+from airflow_provider_sensors.sensors.base import CheckSensor
+
+if TYPE_CHECKING:
+    import threading
+
+    from airflow.sdk import DAG, Context, XComArg
+
+    from airflow_provider_sensors.changes.check import ChangeCheck
+    from airflow_provider_sensors.changes.host import Host
+    from airflow_provider_sensors.ledger.rules import Rules
+    from airflow_provider_sensors.waiting.check import Check
+    from airflow_provider_sensors.waiting.wait import Wait
+
+_KINDS = ("added", "modified", "removed")
+#: Seconds between two reads of the inbox while the sensor sleeps in poke mode.
+_INBOX_POLL = 5
+#: Airflow's limit.
+_PARTITION_KEY_LENGTH = 250
+_NOT_MAPPABLE = (
+    "A change sensor cannot be mapped, as its cursor belongs to the task. Make one sensor for each source, in a "
+    "Python loop, or let one sensor cover them all, for instance with pattern='**/*.json'."
+)
+
+
+def keys_of(value: dict[str, Any] | list[dict[str, Any]]) -> str | list[str]:
+    return [item["partition_key"] for item in value] if isinstance(value, list) else str(value["partition_key"])
+
+
+class ChangeSensor(CheckSensor):
+    """
+    Waits for changes in a source, returns them as a list of items, and delivers again those whose work failed.
+
+    :param hook: The source. Its arguments are templated.
+    :param first_run: "process" delivers what exists; "baseline" records it and delivers only later changes.
+    :param changes: Which of "added", "modified" and "removed" to deliver.
+    :param max_items: The most items, or chunks, for one run; the rest waits. Default: ``[core] max_map_length``.
+    :param max_bytes: The most JSON for one run. A single larger item still goes out, alone.
+    :param chunk_size: Give each mapped task a list of up to this many items.
+    :param max_attempts: Quarantine an item whose work has failed this many times.
+    :param redelivery_delay: The least time between an item's first two deliveries. It doubles with each failure.
+    :param done_when: The tasks or task groups, or their ids, whose success finishes an item. Default: all downstream.
+    :param forget_after: How long to remember vanished entries, former sources and past batches.
+    :param asset: The asset, or its name, whose state store holds the cursor. Default: named after the DAG and task.
+    :param watch: Add a watcher to ``asset``, for a DAG that is scheduled on it. The sensor then does not wait.
+    :param partitions_to: An asset to which the delivered keys are emitted as partitions.
+    """
+
+    # The asset's name is among them so that the serialized DAG has it, for the command line and the page.
+    template_fields: Sequence[str] = ("hook", "cursor_asset")
+    ui_color = "#cfe8dc"
+    cursor_asset: str | None = None
+
+    def __init__(
+        self,
+        *,
+        hook: ChangeHook,
+        first_run: Literal["process", "baseline"] = "process",
+        changes: Collection[str] = ("added", "modified"),
+        max_items: int | None = None,
+        max_bytes: int = 16 * 1024 * 1024,
+        chunk_size: int | None = None,
+        max_attempts: int = 5,
+        redelivery_delay: float | timedelta = 60,
+        done_when: Any = None,
+        forget_after: float | timedelta = timedelta(days=30),
+        asset: Asset | str | None = None,
+        watch: bool = False,
+        partitions_to: Asset | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "max_active_tis_per_dag": 1})  # The cursor has one writer.
+        self.hook = hook
+        self.first_run = first_run
+        self.changes = frozenset([changes] if isinstance(changes, str) else changes)
+        self.max_items = max_items
+        self.max_bytes = max_bytes
+        self.chunk_size = chunk_size
+        self.max_attempts = max_attempts
+        self.redelivery_delay = seconds(redelivery_delay, "redelivery_delay")
+        self.done_when = done_when
+        self.forget_after = seconds(forget_after, "forget_after")
+        self.asset = Asset(name=asset) if isinstance(asset, str) else asset
+        self.watch = watch
+        self.partitions_to = partitions_to
+        self._validate()
+        self.adopt_hook(hook)
+        if partitions_to is not None and partitions_to not in self.outlets:
+            self.outlets = [*self.outlets, partitions_to]
+        if dag := self.get_dag():
+            self._join(dag)
+
+    def _validate(self) -> None:
+        if not isinstance(self.hook, ChangeHook):
+            raise TypeError(f"hook must be a ChangeHook, not {type(self.hook).__name__}.")
+        if self.first_run not in ("process", "baseline"):
+            raise ValueError(f'first_run must be "process" or "baseline"; got {self.first_run!r}')
+        if not self.changes or not self.changes <= set(_KINDS):
+            raise ValueError(f"changes must be one or more of {', '.join(_KINDS)}; got {sorted(self.changes)}")
+        for name in ("max_items", "max_bytes", "chunk_size", "max_attempts"):
+            value = getattr(self, name)
+            if not (type(value) is int and value >= 1) and (value is not None or name in ("max_bytes", "max_attempts")):
+                raise ValueError(f"{name} must be a whole number, 1 or more; got {value!r}")
+        if self.get_closest_mapped_task_group() is not None:
+            raise TypeError(_NOT_MAPPABLE)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+        raise TypeError(_NOT_MAPPABLE)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        super().__setattr__(key, value)
+        if key == "dag" and value is not None and "partitions_to" in vars(self) and self.cursor_asset is None:
+            self._join(value)  # It was built outside its DAG.
+
+    def _join(self, dag: DAG) -> None:
+        """Name the cursor's asset as an inlet. Airflow keeps an asset's state only while some DAG names it."""
+        asset = self.asset or Asset(name=f"cursor/{quote(dag.dag_id)}/{quote(self.task_id)}", group="sensor_cursor")
+        if twin := next((t for t in dag.tasks if t is not self and vars(t).get("cursor_asset") == asset.name), None):
+            raise ValueError(f"{twin.task_id} already keeps its cursor in {asset.name!r}. Give each sensor its own.")
+        self.cursor_asset = asset.name
+        if asset not in self.inlets:
+            self.inlets = [*self.inlets, asset]
+        if self.watch:
+            from airflow_provider_sensors.sensors.watching import add_watcher
+
+            add_watcher(self, dag)
+
+    @property
+    def partition_keys(self) -> XComArg:
+        """The delivered keys, for ``.expand()``. With ``chunk_size``, a list of keys for each task."""
+        return self.output.map(keys_of)
+
+    def make_check(self, context: Context) -> Check:
+        from airflow_provider_sensors.changes.host import TaskHost
+        from airflow_provider_sensors.sensors.work import work_of
+
+        return self.check_on(TaskHost(context["ti"], str(self.cursor_asset), work_of(self, self.done_when)))
+
+    def check_on(self, host: Host) -> ChangeCheck:
+        """Return this sensor's check, for the store and runs of ``host``."""
+        from airflow_provider_sensors.changes.check import ChangeCheck
+
+        baseline = self.first_run == "baseline"
+        return ChangeCheck(self.hook, host, self.rules(), baseline=baseline, watched=self.watch, log=self.log)
+
+    def rules(self) -> Rules:
+        from airflow_provider_sensors.ledger.rules import Rules
+
+        limit = conf.getint("core", "max_map_length", fallback=1024)
+        max_items = self.max_items or limit
+        if max_items > limit and self.get_dag() and next(self.iter_mapped_dependants(), None):
+            max_items = limit  # Airflow would fail the sensor for more.
+        return Rules(
+            changes=self.changes,
+            max_items=max_items,
+            max_bytes=self.max_bytes,
+            chunk_size=self.chunk_size,
+            max_attempts=self.max_attempts,
+            redelivery_delay=self.redelivery_delay,
+            forget_after=self.forget_after,
+            confirm_after=self.poke_interval,
+            max_key_length=None if self.partitions_to is None else _PARTITION_KEY_LENGTH,
+        )
+
+    def keep_waiting(self, context: Context, wait: Wait) -> Any:
+        batch = super().keep_waiting(context, wait)
+        if self.partitions_to is not None:
+            for slot in batch:
+                context["outlet_events"][self.partitions_to].add_partitions(keys_of(slot))
+        return batch
+
+    def sleep(self, check: Any, stirred: threading.Event, pause: float) -> None:
+        end = time.monotonic() + pause
+        while not stirred.wait(min(end - time.monotonic(), _INBOX_POLL)):
+            if time.monotonic() >= end or check.has_commands():
+                return
+
+    def check_for_triggerer(self, check: Any, wait: Wait, pause: float) -> tuple[Check, float]:
+        from airflow_provider_sensors.changes.doorbell import Alarm, Doorbell
+
+        # The doorbell cannot see all that a full read can. A fault found here goes on counting here.
+        wait.memo["faults"] = [wait.faults, wait.faulty_since]
+        if wait.faults:
+            return Alarm(), pause
+        bell = Doorbell(hook=self.hook, asset=str(self.cursor_asset), dag_id=self.dag_id, task_id=self.task_id)
+        rang_in_vain = wait.memo.pop("rang", False) and not check.progressed
+        return (bell, pause) if rang_in_vain else super().check_for_triggerer(bell, wait, pause)
+
+    def after_trigger(self, context: Context, wait: Wait, value: Any) -> Any:
+        wait.faults, wait.faulty_since = wait.memo["faults"]
+        wait.memo["rang"] = True
+        return self.keep_waiting(context, wait)

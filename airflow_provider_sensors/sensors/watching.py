@@ -1,0 +1,63 @@
+"""Gives a change sensor's asset a watcher for the sensor's own source."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import AssetWatcher, XComArg
+
+from airflow_provider_sensors.triggers.watcher import ChangeWatcherTrigger
+from airflow_provider_sensors.waiting.deferrable import leaves, require_deferrable
+from airflow_provider_sensors.waiting.portable import pack
+
+if TYPE_CHECKING:
+    from airflow.sdk import DAG
+
+    from airflow_provider_sensors.hooks.base import SourceHook
+    from airflow_provider_sensors.sensors.change import ChangeSensor
+
+
+def add_watcher(sensor: ChangeSensor, dag: DAG) -> None:
+    condition = getattr(dag.timetable, "asset_condition", None)
+    scheduled = [asset for asset in _assets(condition) if getattr(asset, "name", None) == sensor.cursor_asset]
+    if not scheduled:
+        raise ValueError(
+            f"watch=True needs a DAG that is scheduled on the sensor's asset: make an Asset, and pass it both as "
+            f"schedule=[asset] to {dag.dag_id} and as asset=asset to {sensor.task_id}."
+        )
+    require_deferrable(sensor.hook, "watch=True")
+    _require_fixed(sensor.hook)
+    # Described rather than built, to keep the ledger and the task runner out of DAG parsing.
+    check = {
+        "class": "airflow_provider_sensors.changes.watcher:Watcher",
+        "arguments": {
+            "asset": sensor.cursor_asset,
+            "dag_id": dag.dag_id,
+            "task_id": sensor.task_id,
+            "baseline": sensor.first_run == "baseline",
+        },
+        "portables": {"hook": pack(sensor.hook)},
+    }
+    trigger = ChangeWatcherTrigger(check, sensor.poke_interval, sensor.fault_timeout)
+    watcher = AssetWatcher(name=sensor.task_id, trigger=trigger)
+    for asset in scheduled:
+        asset.watchers = [*(each for each in asset.watchers if each.name != watcher.name), watcher]
+
+
+def _assets(condition: object) -> list[Any]:
+    inner = getattr(condition, "objects", None)
+    return [condition] if inner is None else [asset for each in inner for asset in _assets(each)]
+
+
+def _require_fixed(hook: SourceHook) -> None:
+    for name, argument in hook.constructor_arguments().items():
+        for _, value in leaves(argument):
+            if hasattr(value, "constructor_arguments"):
+                _require_fixed(value)
+            elif isinstance(value, XComArg) or (
+                isinstance(value, str) and hook.is_templated(name) and ("{{" in value or "{%" in value)
+            ):
+                raise ValueError(
+                    f"With watch=True, {name!r} cannot be a template: the watcher runs outside any DAG run. "
+                    f"Give a fixed value, or use deferrable=True in a DAG on @continuous."
+                )

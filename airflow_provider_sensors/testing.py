@@ -1,0 +1,135 @@
+"""Test a sensor without an Airflow database."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, cast
+
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_provider_sensors.changes.host import Host
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.delivering import Run
+from airflow_provider_sensors.ledger.model import Work
+from airflow_provider_sensors.ledger.settling import settle
+from airflow_provider_sensors.ledger.storage import MemoryStore
+from airflow_provider_sensors.ledger.verdict import Instances
+from airflow_provider_sensors.sensors.base import CheckSensor
+from airflow_provider_sensors.sensors.change import ChangeSensor, keys_of
+from airflow_provider_sensors.waiting.check import Check
+from airflow_provider_sensors.waiting.wait import Wait
+
+_WORK = Work("work", mapped=True)
+
+
+class _Runs:
+    """Runs that have one mapped task after the sensor."""
+
+    def __init__(self) -> None:
+        self.open: dict[str, list[Any]] = {}
+        self.ended: dict[str, list[str]] = {}
+
+    def run_state(self, dag_id: str, run_id: str) -> str:
+        return "running" if run_id in self.open else "failed" if "failed" in self.ended[run_id] else "success"
+
+    def task_states(self, dag_id: str, run_id: str, task_ids: Sequence[str]) -> Mapping[str, Instances]:
+        states = self.ended.get(run_id, ["running"])
+        return {task_ids[0]: {-1: "success"}, _WORK.task_id: dict(enumerate(states))}
+
+
+class _Host(Host):
+    ahead = 0.0
+
+    def now(self) -> float:
+        return time.time() + self.ahead
+
+
+class SensorHarness:
+    """
+    Runs a sensor's own check on a store in memory. Assign to ``sensor`` to go on with an edited one.
+
+    :param sensor: Any sensor of this package.
+    :param context: Values for its templates, such as ``{"ds": "2027-01-02"}``.
+    """
+
+    def __init__(self, sensor: CheckSensor, context: Mapping[str, Any] | None = None) -> None:
+        self.sensor = sensor
+        self.context = dict(context or {})
+        self.store = MemoryStore()
+        #: One line on what the last look found, or why it found nothing.
+        self.reason = ""
+        self._runs, self._looks, self._ahead = _Runs(), 0, 0.0
+        self._wait: Wait | None = None
+
+    def poke(self) -> Any:
+        """Look once, in a new run. Return the task's result, or [] if it would wait. Raises where it would fail."""
+        self._looks += 1
+        run_id, sensor = f"run_{self._looks}", self._rendered()
+        wait = self._wait = self._wait or sensor.new_wait()
+        wait.started = time.time()
+        try:
+            with sensor.skipping_as_asked(), contextlib.closing(self._check(sensor, run_id)) as check:
+                found = wait.attempt(check.look, sensor.log)
+        except BaseException as error:
+            self.reason, self._wait = str(error), None
+            if isinstance(error, AirflowSkipException) and isinstance(sensor, ChangeSensor):
+                return []
+            raise
+        self.reason = wait.reason
+        if not found.done:
+            wait.memo = json.loads(json.dumps(wait.memo))  # As a reschedule would.
+            return []
+        self._wait = None
+        if isinstance(sensor, ChangeSensor):
+            self._runs.open[run_id] = [keys_of(slot) for slot in found.value]
+        return found.value
+
+    def finish(self, failed: Collection[str] = ()) -> None:
+        """End the oldest open run. The tasks that have a key in ``failed`` fail; its other items are done."""
+        if not self._runs.open:
+            raise ValueError("No run is open: the last looks delivered nothing, or their runs have been finished.")
+        failing = {failed} if isinstance(failed, str) else set(failed)
+        run_id, slots = next(iter(self._runs.open.items()))
+        chunks = [slot if isinstance(slot, list) else [slot] for slot in slots]
+        if failing and (strangers := failing.difference(*chunks)):
+            raise ValueError(f"The oldest open run was not given {sorted(strangers)}.")
+        del self._runs.open[run_id]
+        self._runs.ended[run_id] = ["success" if failing.isdisjoint(chunk) else "failed" for chunk in chunks]
+
+    def advance(self, seconds: float) -> None:
+        """Let time pass for redeliveries, ``forget_after`` and ``fault_timeout``. Hooks keep the real time."""
+        self._ahead += seconds
+        if self._wait:
+            self._wait.faulty_since -= seconds
+
+    @property
+    def rejected(self) -> dict[str, str]:
+        """The entries that cannot be read, and why."""
+        return dict(Cursor(self.store).rejected())
+
+    @property
+    def quarantined(self) -> list[str]:
+        """The keys that have used up their attempts, counting the runs that have been finished."""
+        cursor, host = Cursor(self.store), self._host("")
+        if isinstance(self.sensor, ChangeSensor):
+            settle(cursor, host.run, host.runs, self.sensor.rules(), host.now())
+        return [item.key for item in cursor.quarantined]
+
+    def _rendered(self) -> CheckSensor:
+        sensor = copy.copy(self.sensor)
+        sensor.render_template_fields(cast(Any, {"params": dict(sensor.params), **self.context}))
+        return sensor
+
+    def _host(self, run_id: str) -> Host:
+        host = _Host(self.store, self._runs, Run(self.sensor.dag_id, self.sensor.task_id, run_id, [_WORK]))
+        host.ahead = self._ahead
+        return host
+
+    def _check(self, sensor: CheckSensor, run_id: str) -> Check:
+        if isinstance(sensor, ChangeSensor):
+            return sensor.check_on(self._host(run_id))
+        return sensor.make_check(cast(Any, {"run_id": run_id, **self.context}))

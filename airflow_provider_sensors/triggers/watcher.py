@@ -1,0 +1,51 @@
+"""The trigger of a change sensor's ``AssetWatcher``."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from airflow.triggers.base import BaseEventTrigger, TriggerEvent
+
+from airflow_provider_sensors.waiting.check import Look
+from airflow_provider_sensors.waiting.wait import Wait
+
+
+class ChangeWatcherTrigger(BaseEventTrigger):
+    """
+    Sends an event whenever a change sensor has work. The event only wakes the DAG; the ledger decides the work.
+
+    A sensor with ``watch=True`` builds one and adds it to its asset.
+
+    :param check: The watcher, packed.
+    :param poke_interval: Seconds between looks.
+    :param fault_timeout: Seconds for which the source may be unreadable before a run is started to show it.
+    """
+
+    def __init__(self, check: dict[str, Any], poke_interval: float, fault_timeout: float) -> None:
+        super().__init__()
+        self.check = check
+        self.poke_interval = poke_interval
+        self.fault_timeout = fault_timeout
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {"check": self.check, "poke_interval": self.poke_interval, "fault_timeout": self.fault_timeout}
+        return f"{__name__}.ChangeWatcherTrigger", arguments
+
+    def __repr__(self) -> str:
+        return f"<ChangeWatcherTrigger {self.check['arguments']['asset']}>"
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        from airflow_provider_sensors.triggers.runner import CheckRunner
+
+        wait = Wait(poke_interval=self.poke_interval, fault_timeout=self.fault_timeout, silent_fail=True)
+        with CheckRunner(self.check, self.log) as runner:
+            while True:
+                try:
+                    found = await runner.look(wait)
+                except Exception:  # Airflow would start a trigger that ends again at once, which is a loop.
+                    self.log.exception("The watcher cannot look at its source")
+                    found = Look("")
+                if found.done:
+                    yield TriggerEvent({"reason": wait.reason})
+                await runner.pause(wait.pause_after(found))

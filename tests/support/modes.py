@@ -1,0 +1,174 @@
+"""
+Runs a sensor's real execute, reschedule, trigger and resume code in this process, with Airflow's stores in memory.
+
+    driver = Driver(mode)
+    items = driver.run(lambda **options: MySensor(task_id="s", poke_interval=0.01, **options), between=act)
+    driver.finish(failed=["a"])
+
+`make_sensor` gets the mode's arguments, and is called again for each start of a worker. `between(n)` is called after
+the n-th look that did not end the wait. Each `run` is a new DAG run, unless `clear=run_id` starts one again.
+"""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections import defaultdict
+from datetime import UTC, datetime
+from pkgutil import resolve_name
+from types import SimpleNamespace
+from unittest import mock
+
+from airflow.sdk import DAG, BaseOperator
+from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException, TaskDeferred
+from airflow.sdk.serde import deserialize, serialize
+
+from airflow_provider_sensors.changes import airflow_api
+from airflow_provider_sensors.ledger.storage import MemoryStore
+from airflow_provider_sensors.sensors.change import ChangeSensor, keys_of
+from airflow_provider_sensors.waiting.wait import Wait
+
+MODES = ("poke", "reschedule", "deferred")
+_OPTIONS = {"poke": {}, "reschedule": {"mode": "reschedule"}, "deferred": {"deferrable": True}}
+
+
+class JsonStore(MemoryStore):
+    def set(self, key, value, /):
+        super().set(key, json.loads(json.dumps(value)))
+
+
+class Work(BaseOperator):
+    def __init__(self, *, item, **kwargs):
+        super().__init__(**kwargs)
+
+
+class Api:
+    """Answers as Airflow's execution API does."""
+
+    def __init__(self):
+        self.runs = {}
+        self.tasks = defaultdict(dict)
+
+    def get_dr_count(self, dag_id, run_ids, states):
+        return sum(state in states for run_id, state in self.runs.items() if not run_ids or run_id in run_ids)
+
+    def get_ti_count(self, dag_id, task_ids, states):
+        return sum((tasks.get(task_ids[0], "") or "null") in states for tasks in self.tasks.values())
+
+    def get_task_states(self, dag_id, task_ids, run_ids):
+        return {
+            run_id: {name: s for name, s in tasks.items() if name in task_ids or name.rpartition("_")[0] in task_ids}
+            for run_id, tasks in self.tasks.items()
+            if not run_ids or run_id in run_ids
+        }
+
+
+class Driver:
+    def __init__(self, mode):
+        self.mode = mode
+        self.store, self.api = JsonStore(), Api()
+        #: The line of every look, and the stored arguments of every trigger.
+        self.reasons, self.trigger_arguments = [], []
+        self.worker_starts = 0
+        self.run_id = None
+        self.open_runs = {}
+        self._tries, self._xcom = defaultdict(int), {}
+
+    @contextlib.contextmanager
+    def airflow(self):
+        with (
+            mock.patch.object(airflow_api, "AssetStateStoreAccessors", lambda _: self.store),
+            mock.patch.object(airflow_api, "RuntimeTaskInstance", self.api),
+        ):
+            yield
+
+    def run(self, make_sensor, between=None, context=None, clear=None):
+        """Return the task's result, or raise what ends it."""
+        self.run_id = run_id = clear or f"run__{len(self._tries) + 1:03}"
+        self._tries[run_id] += 1
+        self.api.runs[run_id] = "running"
+        sensor = self._build(make_sensor)
+        tasks = self.api.tasks[run_id] = {sensor.task_id: "running"}
+        try:
+            with self.airflow(), self._observing(between):
+                result = self._until_ended(make_sensor, self._context(sensor, context))
+        except BaseException as error:
+            skipped = isinstance(error, AirflowSkipException)
+            tasks.update({sensor.task_id: "skipped" if skipped else "failed"})
+            self.api.runs[run_id] = "success" if skipped else "failed"
+            raise
+        tasks[sensor.task_id] = "success"
+        if isinstance(sensor, ChangeSensor):
+            self.open_runs[run_id] = [keys_of(slot) for slot in result]
+            tasks.update({f"work_{n}": "running" for n in range(len(result))})
+        return result
+
+    def finish(self, failed=(), run_id=None):
+        """End a run, by default the oldest open one. The tasks that have a key in `failed` fail."""
+        run_id = run_id or next(iter(self.open_runs))
+        tasks = self.api.tasks[run_id]
+        for n, slot in enumerate(self.open_runs.pop(run_id)):
+            tasks[f"work_{n}"] = "failed" if set(failed) & set([slot] if isinstance(slot, str) else slot) else "success"
+        self.api.runs[run_id] = "failed" if "failed" in tasks.values() else "success"
+
+    def _build(self, make_sensor):
+        with DAG("dag"):
+            sensor = make_sensor(**_OPTIONS[self.mode])
+            if isinstance(sensor, ChangeSensor):
+                Work.partial(task_id="work").expand(item=sensor.output)
+        return sensor
+
+    def _context(self, sensor, extra):
+        run_id = self.run_id
+        ti = SimpleNamespace(
+            dag_id="dag",
+            task_id=sensor.task_id,
+            run_id=run_id,
+            map_index=-1,
+            try_number=self._tries[run_id],
+            xcom_push=lambda key, value: self._xcom.update({(run_id, key): value}),
+            xcom_pull=lambda task_ids, key, run_id: self._xcom.get((run_id, key)),
+        )
+        return {"ti": ti, "run_id": run_id, "params": {}, "task_state_store": JsonStore(), **(extra or {})}
+
+    def _observing(self, between):
+        attempt, looks = Wait.attempt, []
+
+        def observed(wait, look, log):
+            found = attempt(wait, look, log)
+            self.reasons.append(wait.reason)
+            if between and not found.done:
+                looks.append(found)
+                between(len(looks))
+            return found
+
+        return mock.patch.object(Wait, "attempt", observed)
+
+    def _until_ended(self, make_sensor, context):
+        resume = None
+        while True:
+            self.worker_starts += 1
+            sensor = self._build(make_sensor).prepare_for_execution()
+            context = {**context, "task": sensor, "dag": sensor.dag}
+            sensor.render_template_fields(context)
+            try:
+                if resume:
+                    return sensor.resume_execution(*resume, context)
+                return type(sensor).execute.__wrapped__(sensor, context)
+            except AirflowRescheduleException as later:
+                time.sleep(max((later.reschedule_date - datetime.now(UTC)).total_seconds(), 0))
+            except TaskDeferred as deferred:
+                path, arguments = deferred.trigger.serialize()
+                self.trigger_arguments.append(json.dumps(serialize(arguments)))
+                trigger = resolve_name(path)(**deserialize(json.loads(self.trigger_arguments[-1])))
+                event = asyncio.run(_first_event(trigger))
+                resume = deferred.method_name, _through_database({**deferred.kwargs, "event": event.payload})
+
+
+def _through_database(value):
+    return deserialize(json.loads(json.dumps(serialize(value))))
+
+
+async def _first_event(trigger):
+    async with contextlib.aclosing(trigger.run()) as events:
+        return await anext(events)
