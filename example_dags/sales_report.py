@@ -23,7 +23,8 @@ HOME = Path(os.environ.get("SALES_HOME") or Path(os.environ.get("AIRFLOW_HOME", 
 MONTHLY_SALES = """
     SELECT department, product, strftime(day, '%Y-%m') AS month, sum(amount)
     FROM sales
-    WHERE department = $department AND product = coalesce($product, product) AND day BETWEEN $start_date AND $end_date
+    WHERE lower(department) = lower($department) AND lower(product) = lower(coalesce($product, product))
+        AND day BETWEEN $start_date AND $end_date
     GROUP BY ALL
 """
 MADE_UP_SALES = """
@@ -36,7 +37,7 @@ MADE_UP_SALES = """
 """
 
 
-class ReportRequest(BaseModel, extra="forbid"):
+class ReportRequest(BaseModel, extra="forbid", str_strip_whitespace=True):
     department: str
     product: str | None = None  # Leave it out for all products.
     start_date: date

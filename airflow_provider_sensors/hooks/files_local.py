@@ -56,17 +56,19 @@ class LocalFolder:
     def _other(
         self, folder: str, entry: os.DirEntry[str], pattern: Pattern, listing: Listing
     ) -> tuple[str, Pattern] | None:
-        name, linked = folder + entry.name, entry.is_symlink()
-        inner = pattern.inside(entry.name, linked)
+        """Deal with what is not a plain file. Return it, with its pattern, if it is a folder to list."""
+        name, inner = folder + entry.name, pattern.inside(entry.name, entry.is_symlink())
         try:
-            if inner and entry.is_dir():
-                return f"{name}/", inner
-            if pattern.takes(entry.name) and not entry.is_dir():
+            if entry.is_dir():
+                return inner and (f"{name}/", inner)
+        except OSError as error:  # A link whose target is out of reach may be a folder.
+            if inner:
+                self._note(f"{name}/", error, listing)
+        try:
+            if pattern.takes(entry.name):
                 listing.rows.append(self._row(name))
         except (OSError, UnicodeError) as error:
             self._note(name, error, listing)
-            if inner and name in listing.unreadable:
-                self._note(f"{name}/", error, listing)
         return None
 
     def _note(self, name: str, error: Exception, listing: Listing) -> None:

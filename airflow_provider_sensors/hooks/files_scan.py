@@ -85,7 +85,9 @@ class FolderScan:
         notes = [f"{self._unread:,} still to be read"] if self._unread else []
         if self._settling:
             others = f" and {len(self._settling) - 1:,} more" if len(self._settling) > 1 else ""
-            notes.append(f"waiting for {one_line(self._settling[0].file.name, 80)}{others} to settle")
+            notes.append(
+                f"waiting for {one_line(min(each.file.name for each in self._settling), 80)}{others} to settle"
+            )
         return ", ".join(notes)
 
     def _compare(self) -> None:

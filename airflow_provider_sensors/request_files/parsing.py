@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections import Counter
@@ -78,7 +79,7 @@ def parse_request(name: str, content: bytes) -> Any:
         raise Unfinished(problem)
     suffix = _suffix(name)
     try:
-        text = content.decode(json.detect_encoding(content))
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
         value = _PARSERS[suffix](text) if text.strip() else None
     except UnicodeDecodeError as error:
         raise Unfinished(f"it is not UTF-8 text (at byte {error.start:,}); save it as UTF-8") from None

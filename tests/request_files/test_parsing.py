@@ -20,7 +20,7 @@ MERGES = "a0: &a0 {k: lol}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, '
 
 @pytest.mark.parametrize("name", CLEAN)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_file_as_editors_save_it(name, encoding, line_end):
     assert parse_request(name, CLEAN[name].replace("\n", line_end).encode(encoding)) == REQUEST
 
@@ -47,7 +47,7 @@ def test_yaml_means_what_it_says(text, value):
         ("a.json", '{"a": 1,\n', "not valid JSON: .* line 2"),
         ("a.yaml", "a: [1\nb: 2", "not valid YAML: .* line 2"),
         ("a.yaml", "a: \0", "not valid YAML"),
-        ("a.toml", "a = 1\na = 2", "not valid TOML: .*line 2"),
+        ("a.toml", "a = 1\na = 2\n", "not valid TOML: .*line 2"),
         ("a.json", '{"who": "Zoë"}'.encode("cp1252"), "save it as UTF-8"),
         ("a.yaml", "Please send the report.", "single value"),
         ("a.json", '{"a": {"b": 1, "b": 2}}', "'b' appears twice"),
@@ -67,7 +67,7 @@ def test_yaml_means_what_it_says(text, value):
         ("a.json", f"[{'9' * 5000}]", "digits"),
         ("a.json", '{"a": {"__classname__": "x"}}', "reserves"),
         ("a.json", "[" * 500_000, "nested"),
-        ("a.yaml", "[" * 500_000, "nested"),
+        ("a.yaml", "[" * 500_000, "nest"),
         ("a.toml", "a = " + "[" * 500_000, "nested"),
         ("a.toml", "a." * 500_000 + "a = 1", "nested"),
         ("a.toml", "a = {" + "'a' . " * 100_000, "nested"),

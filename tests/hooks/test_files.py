@@ -1,0 +1,347 @@
+import errno
+import os
+import random
+import time
+
+import pytest
+from pydantic import BaseModel
+
+from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.hooks import files_scan, files_snapshot
+from airflow_provider_sensors.hooks.files import FileRequestHook
+from airflow_provider_sensors.hooks.files_listing import decode_row, encode_row
+from airflow_provider_sensors.hooks.files_local import LocalFolder
+from tests.support.scans import Scans
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text="{}", modified=None):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        if modified is not None:
+            os.utime(tmp_path / name, (modified, modified))
+
+    return write
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    names, read = [], LocalFolder._read
+    monkeypatch.setattr(LocalFolder, "_read", lambda self, file: names.append(file.name) or read(self, file))
+    return names
+
+
+def refuse(monkeypatch, ending, code=errno.EACCES):
+    """Make opening a path fail. Permission bits would not stop root."""
+    real = os.open
+
+    def failing(path, *arguments, **options):
+        if str(path).endswith(ending):
+            raise OSError(code, os.strerror(code))
+        return real(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", failing)
+
+
+def test_content_decides(tmp_path, write):
+    scan = Scans(tmp_path)
+    write("a.json", "[1]", modified=1e9)
+    assert scan() == {"a.json": [1]}
+    (tmp_path / "a.json").touch()
+    assert scan() == {}
+    write("a.json", "[ 1 ]\r\n")
+    assert scan() == {}
+    for number in range(2, 6):  # The same size and date, just after it was read.
+        write("a.json", f"[{number}]", modified=1e9)
+        assert scan() == {"a.json": [number]}
+    write("new.json")
+    write("old.json", modified=0)
+    (tmp_path / "a.json").unlink()
+    assert list(scan().items()) == [("a.json", "removed"), ("old.json", {}), ("new.json", {})]
+
+
+def test_an_idle_scan_reads_neither_files_nor_memory(tmp_path, write, reads):
+    scan = Scans(tmp_path, settle_time=0)
+    write("good.json")
+    write("bad.json", "{")
+    scan()
+    assert (scan(), scan.last, scan.loaded) == ({}, None, [])
+    write("new.json")
+    scan()
+    assert sorted(reads) == ["bad.json", "good.json", "new.json"]
+    assert list(scan.rejected) == ["bad.json"]
+
+
+def test_a_second_write_within_a_coarse_tick_is_found(tmp_path, write, monkeypatch):
+    def whole_seconds(row):
+        return encode_row((row[0], row[1], 10**18, 10**18))
+
+    monkeypatch.setattr("airflow_provider_sensors.hooks.files_local.encode_row", whole_seconds)
+    scan = Scans(tmp_path)
+    write("a.json", "[1]")
+    assert scan() == {"a.json": [1]}
+    write("a.json", "[2]")
+    assert scan(after=scan.last.again_in) == {"a.json": [2]}
+    assert scan.last.again_in is None
+
+
+@pytest.mark.parametrize("modified", [None, 0, 4e9], ids=["now", "old", "future"])
+def test_a_file_that_is_being_written_is_waited_for(tmp_path, write, modified):
+    scan = Scans(tmp_path, pattern="*")
+    write("a.json", "", modified)
+    write("b.yaml", "a: 1\n", modified)
+    assert (scan(), scan.rejected, round(scan.last.again_in)) == ({}, {}, 10)
+    assert scan.last.note == "waiting for a.json and 1 more to settle"
+    write("a.json", '{"a": 1}', modified)
+    write("b.yaml", "a: 1\nb: 2\n", modified)
+    assert scan(after=60) == {"a.json": {"a": 1}}
+    assert scan(after=5) == {}
+    assert scan(after=11) == {"b.yaml": {"a": 1, "b": 2}}
+    assert scan.last.again_in is None
+
+
+def test_a_worker_whose_clock_is_ahead_does_not_hold_a_file_up(tmp_path, write):
+    scan = Scans(tmp_path, pattern="*")
+    write("a.toml", "a = 1")
+    assert scan(after=3600) == scan(after=-3600) == {}
+    assert scan(after=11) == {"a.toml": {"a": 1}}
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_taken(tmp_path, write, monkeypatch):
+    scan, read = Scans(tmp_path, pattern="*", settle_time=0), LocalFolder.read
+    write("a.yaml", "a: 1")
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalFolder, "read", lambda *arguments: write("a.yaml", "b: 2\nc: 3") or read(*arguments))
+        assert scan() == {}
+    assert scan() == {"a.yaml": {"b": 2, "c": 3}}
+
+
+def test_a_broken_file_is_rejected_once_it_is_still_and_keeps_its_last_good_content(tmp_path, write):
+    scan = Scans(tmp_path)
+    write("a.json", "[1]")
+    scan()
+    write("a.json", "[1")
+    write("b.json")
+    assert (scan(), scan.rejected) == ({"b.json": {}}, {})
+    assert scan(after=11) == {}
+    assert "not valid JSON" in scan.rejected["a.json"]
+    write("a.json", "[1]")
+    assert (scan(), scan.rejected) == ({}, {})
+
+
+def test_a_rejected_file_is_read_again_when_the_schema_changes(tmp_path, write, reads):
+    class Narrow(BaseModel):
+        top: int
+
+    class Wide(BaseModel):
+        top: int = 10
+
+    scan = Scans(tmp_path, schema=Narrow)
+    write("a.json")
+    write("b.json", '{"top": "3"}')
+    assert (scan(), scan()) == ({"b.json": {"top": 3}}, {})
+    assert scan.rejected == {"a.json": "it does not fit Narrow: top: Field required"}
+    scan.arguments["schema"] = Wide
+    assert (scan(), scan.rejected) == ({"a.json": {"top": 10}}, {})
+    assert sorted(reads) == ["a.json", "a.json", "b.json"]
+
+
+def test_a_read_error_does_not_stick(tmp_path, write, monkeypatch):
+    scan = Scans(tmp_path)
+    write("a.json")
+    write("b.json")
+    with monkeypatch.context() as patch:
+        refuse(patch, "a.json", errno.EIO)
+        assert (scan(), scan.last.again_in) == ({"b.json": {}}, 5)
+        assert scan.rejected == {"a.json": "it cannot be read: Input/output error"}
+        assert (scan(after=86400), scan.last.again_in) == ({}, 300)
+    assert (scan(), scan.rejected) == ({"a.json": {}}, {})
+
+
+def test_an_unreadable_subfolder_is_reported_and_is_no_removal(tmp_path, write, monkeypatch):
+    scan = Scans(tmp_path, pattern="**/*.json")
+    write("d/e/a.json")
+    write("d/e/b.json")
+    scan()
+    with monkeypatch.context() as patch:
+        refuse(patch, "/d/")
+        write("c.json")
+        assert scan() == {"c.json": {}}
+        assert scan.rejected == {"d/": "it cannot be read: Permission denied"}
+    (tmp_path / "d/e/b.json").unlink()
+    assert (scan(), scan.rejected) == ({"d/e/b.json": "removed"}, {})
+
+
+def test_what_is_wrong_with_the_folder_is_named(tmp_path, write, monkeypatch):
+    with pytest.raises(PassingFault, match=f"the folder {tmp_path}/absent does not exist"):
+        Scans(tmp_path / "absent")()
+    write("a.json")
+    with pytest.raises(ConfigurationError, match="Not a directory"):
+        Scans(tmp_path / "a.json")()
+    refuse(monkeypatch, f"{tmp_path}/")
+    with pytest.raises(ConfigurationError, match="Permission denied"):
+        Scans(tmp_path)()
+
+
+def test_odd_entries_block_nothing(tmp_path, write):
+    folder = tmp_path / "in [1]*"
+    long = f"{'d' * 255}/{'n' * 250}.json"
+    for name in ["good.json", long, "folder.json/inner.json", os.fsdecode(b"\xff.json"), os.fsdecode(b"\xfe/a.json")]:
+        write(folder / name)
+    os.mkfifo(folder / "pipe.json")
+    for name, target in {"up": ".", "loop.json": "loop.json", "lost.json": "nil", "link.json": "good.json"}.items():
+        (folder / name).symlink_to(target)
+    with (folder / "huge.json").open("w") as huge:
+        huge.truncate(1 << 33)
+    scan = Scans(folder, pattern="**/*.json", settle_time=0)
+    assert set(scan()) == {"good.json", long, "folder.json/inner.json", "link.json"}
+    causes = {"\\udcff.json": "UTF-8", "\\udcfe/a.json": "UTF-8", "pipe.json": "regular", "loop.json": "symbolic"}
+    causes |= {"lost.json": "link to nothing", "huge.json": "larger than"}
+    assert set(scan.rejected) == set(causes)
+    assert all(cause in scan.rejected[name] for name, cause in causes.items())
+    assert (scan(), scan.last) == ({}, None)
+    assert "up/good.json" in Scans(folder, pattern="*/*.json")()
+
+
+def test_without_parsing_no_file_is_opened_and_any_write_counts(tmp_path, write, reads):
+    scan = Scans(tmp_path, pattern="*.bin", parse=False)
+    write("a.bin", "one", modified=1e9)
+    assert (scan(), scan(after=11), scan()) == ({}, {"a.bin": None}, {})
+    write("a.bin", "two", modified=1e9)
+    assert (scan(), scan(after=11)) == ({}, {"a.bin": None})
+    assert reads == []
+
+
+def test_an_edited_pattern_neither_removes_nor_repeats(tmp_path, write):
+    scan = Scans(tmp_path, pattern="a*")
+    for name in "a1.json", "a2.json", "b.json":
+        write(name)
+    scan()
+    (tmp_path / "a2.json").unlink()
+    scan.arguments["pattern"] = "b*"
+    assert scan() == {"b.json": {}}
+    assert set(FileRequestHook.tracked(scan.memory())) == {"a1.json", "b.json"}
+    scan.arguments["pattern"] = "*"
+    assert scan() == {}
+
+
+def test_a_large_backlog_is_read_over_several_scans_oldest_first(tmp_path, write, monkeypatch):
+    monkeypatch.setattr(files_scan, "READ_BYTES", 10)
+    for number in range(70):
+        write(f"{number}.json", modified=number)
+    scan = Scans(tmp_path)
+    first = list(scan())
+    assert (scan.last.again_in, scan.last.note) == (0, "38 still to be read")
+    assert [*first, *scan(), *scan()] == [f"{number}.json" for number in range(70)]
+    assert scan.last.again_in is None
+
+
+def test_a_long_baseline_does_not_swallow_what_happens_meanwhile(tmp_path, write, monkeypatch):
+    monkeypatch.setattr(files_scan, "READ_SECONDS", 0)
+    for number in range(70):
+        write(f"{number}.json", modified=number)
+    write("text.yaml", "a: 1")
+    write("half.json", "[1")
+    scan = Scans(tmp_path, pattern="*")
+    assert scan(baseline=True) == {}
+    write("new.json")
+    write("69.json", "[69]")
+    assert scan() | scan() | scan() == {"new.json": {}, "69.json": [69]}
+    write("68.json")
+    write("half.json", "[1]")
+    assert (scan(), scan(after=11), scan.last) == ({"half.json": [1]}, {}, None)
+
+
+def test_one_new_file_among_many_touches_one_shard(tmp_path, write, monkeypatch):
+    monkeypatch.setattr(files_snapshot, "_FILES_PER_SHARD", 5)
+    scan = Scans(tmp_path)
+    for numbers in range(3), range(3, 60):
+        for number in numbers:
+            write(f"{number}.json")
+        assert len(scan()) == len(numbers)
+    write("new.json")
+    assert scan() == {"new.json": {}}
+    assert len(scan.loaded) == len(scan.last.save) == 2 < len(scan.blobs)
+    assert len(FileRequestHook.tracked(scan.memory())) == 61
+
+
+def test_recall_gives_the_requests_of_known_files(tmp_path, write):
+    scan = Scans(tmp_path)
+    for name in "a.json", "b.json", "c.json":
+        write(name, "[1]")
+    scan()
+    write("c.json", "[")
+    (change,) = scan.hook().recall(scan.memory(), lambda key: key != "b.json")
+    assert (change.before, change.data) == (change.after, {"path": f"{tmp_path}/a.json", "request": [1]})
+
+
+def test_the_doorbell_rings_for_news_and_not_for_a_growing_file(tmp_path, write, monkeypatch):
+    scan = Scans(tmp_path, pattern="*")
+    bell = scan.hook()
+    assert not bell.changed(None)
+    write("a.json", "[")
+    write("b.yaml", "")
+    assert bell.changed(None)
+    scan()
+    for size in range(3):
+        write("a.json", "[" + "1," * size)
+        write("b.yaml", "- 1\n" * size)
+        assert not bell.changed(scan.version)
+    write("a.json", "[1]")
+    assert bell.changed(scan.version)
+    scan()
+    write("c.yaml")
+    assert bell.changed(scan.version)
+    scan()
+    assert not bell.changed(scan.version)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 11)
+    assert bell.changed(scan.version)
+    assert set(scan()) == {"b.yaml", "c.yaml"}
+    assert not bell.changed(scan.version)
+
+
+def test_a_long_upload_wakes_the_worker_ever_less_often(tmp_path, write):
+    scan, pause, scans = Scans(tmp_path, pattern="*", parse=False), 0, 0
+    while scan.ahead < 3600:
+        write("big.bin", "x" * scans)
+        assert scan(after=pause) == {}
+        pause, scans = scan.last.again_in, scans + 1
+    assert scans < 35
+
+
+def test_the_order_of_a_listing_does_not_matter(tmp_path, write):
+    for number in range(5):
+        write(f"{number}.json")
+    listing, _ = Scans(tmp_path).hook()._list()
+    checksum = listing.checksum()
+    listing.rows.sort(key=lambda row: decode_row(row).name)
+    assert listing.checksum() == checksum
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_history_ends_with_the_last_good_content_delivered(tmp_path, write, monkeypatch, seed):
+    monkeypatch.setattr(files_snapshot, "_FILES_PER_SHARD", 2)
+    chance, scan, delivered = random.Random(seed), Scans(tmp_path, pattern="**"), {}
+
+    def look(after):
+        for name, request in scan(after=after).items():
+            assert delivered.get(name, "removed") != request
+            delivered[name] = request
+
+    for _ in range(30):
+        for _ in range(3):
+            name = chance.choice(["", "d/"]) + chance.choice("abc") + chance.choice([".json", ".yaml"])
+            write(name, chance.choice(["[1]", "[2]", "[2", ""]), chance.choice([None, 1e9]))
+            if chance.random() < 0.3:
+                (tmp_path / name).unlink()
+        with monkeypatch.context() as patch:
+            refuse(patch, chance.choice(["/d/", "a.json", "nothing", "nothing"]))
+            look(chance.choice([0, 6, 11]))
+    look(0)
+    look(11)
+    texts = {str(path.relative_to(tmp_path)): path.read_text() for path in tmp_path.rglob("*.*")}
+    assert set(scan.rejected) == {name for name, text in texts.items() if not text.endswith("]")}
+    for name in (set(texts) | set(delivered)) - set(scan.rejected):
+        assert delivered[name] == ([int(texts[name][1])] if name in texts else "removed")
+    assert (scan(), scan.last) == ({}, None)
