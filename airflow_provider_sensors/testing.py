@@ -101,7 +101,7 @@ class SensorHarness:
         self._runs.ended[run_id] = ["success" if failing.isdisjoint(chunk) else "failed" for chunk in chunks]
 
     def advance(self, seconds: float) -> None:
-        """Let time pass for redeliveries, ``forget_after`` and ``fault_timeout``. Hooks keep the real time."""
+        """Let time pass for redeliveries, ``settle_time``, ``forget_after`` and ``fault_timeout``."""
         self._ahead += seconds
         if self._wait:
             self._wait.faulty_since -= seconds

@@ -102,7 +102,7 @@ class ChangeCheck(Check):
         baseline, rejected_before = state.baseline, source.rejected
         # Only the hook is forgiven. A fault of the store leaves the cursor half edited, and must end the look.
         try:
-            if scan := hook.scan(cursor.memory()):
+            if scan := hook.scan(cursor.memory(host.now)):
                 scan.changes = [] if baseline else list(scan.changes)
         except PASSING as fault:
             return f"cannot read the source: {fault}", fault

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -96,15 +97,15 @@ class Cursor:
     def vanished(self) -> dict[str, Gone]:
         return self.read(self.state.source.vanished if self.state.source else None, dict[str, Gone], {})
 
-    def memory(self) -> Memory:
+    def memory(self, clock: Callable[[], float] = time.time) -> Memory:
         """Return what the hook saved about the current source."""
         if (source := self.state.source) is None:
-            return Memory(baseline=self.state.baseline)
+            return Memory(baseline=self.state.baseline, clock=clock)
 
         def load(name: str) -> bytes | None:
             return self.storage.get(source.blobs[name]) if name in source.blobs else None
 
-        return Memory(source.version, load, self.rejected, self.state.baseline)
+        return Memory(source.version, load, self.rejected, self.state.baseline, clock)
 
     def counts(self) -> Counts:
         state = self.state
