@@ -33,7 +33,7 @@ def require_deferrable(hook: Portable, option: str = "deferrable=True") -> None:
         )
     packed = pack(hook)
     for name, value in leaves(packed["arguments"]):
-        if isinstance(value, str) and _is_secret(name, value):
+        if isinstance(value, str) and is_secret(name, value):
             raise ValueError(
                 f"{name!r} of {cls.__name__} looks like a secret, and Airflow stores a trigger's arguments. Keep it "
                 f"in a connection that the hook reads through conn_id, or drop {option}."
@@ -70,7 +70,7 @@ def without_secret_fields(text: str) -> str:
     return _FIELD.sub(lambda field: "" if is_secret_name(field[1] or field[2]) else field[0], text)
 
 
-def _is_secret(name: str, text: str) -> bool:
+def is_secret(name: str, text: str) -> bool:
     # By name and by form, not by value: a password such as "airflow" is part of many a harmless path.
     sensitive = any(map(is_secret_name, [*_VARIABLE.findall(text), name])) or without_secret_fields(text) != text
     return sensitive or bool(_CONNECTION_SECRET.search(text) or _URL_PASSWORD.match(text))
