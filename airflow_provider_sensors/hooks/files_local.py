@@ -60,7 +60,7 @@ class LocalFolder:
         name, inner = folder + entry.name, pattern.inside(entry.name, entry.is_symlink())
         try:
             if entry.is_dir():
-                return inner and (f"{name}/", inner)
+                return (f"{name}/", inner) if inner else None
         except OSError as error:  # A link whose target is out of reach may be a folder.
             if inner:
                 self._note(f"{name}/", error, listing)

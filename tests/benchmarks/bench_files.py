@@ -1,0 +1,193 @@
+"""``FileRequestSensor`` against a Dagster sensor that keeps each file's modification time, or ETag, in its cursor."""
+
+import json
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from airflow_provider_sensors import FileRequestSensor
+from airflow_provider_sensors.testing import SensorHarness
+from tests.benchmarks.measure import Row, interleaved
+from tests.benchmarks.peer import Peer, run_request
+from tests.support.modes import Driver
+from tests.support.s3 import S3Server
+
+LAYOUTS: dict[str, Callable[[int], str]] = {
+    "": lambda number: f"request-{number}.json",
+    ", long names": lambda number: f"{'quarterly sales ' * 12}{number}.json",
+    ", 50 to a subfolder": lambda number: f"{number // 1000}/{number // 50}/request-{number}.json",
+}
+# As a worker finds itself in reschedule mode: Airflow and the DAG file are loaded, and nothing else.
+COLD_POKE = """
+import gc, pickle, sys, time
+from airflow_provider_sensors import FileRequestSensor
+sensor, store = FileRequestSensor(task_id="files", path=sys.argv[1]), pickle.load(sys.stdin.buffer)
+gc.freeze()
+started = time.process_time()
+from airflow_provider_sensors.testing import SensorHarness
+harness = SensorHarness(sensor)
+harness.store.update(store)
+assert harness.poke() == []
+print((time.process_time() - started) * 1000)
+"""
+
+
+def request(number: int, edition: int = 0) -> str:
+    return json.dumps({"department": f"D{number}", "product": f"P{edition}", "start_date": "2024-01-01"})
+
+
+def folder_peer(folder: str, nested: bool) -> Peer:
+    def evaluate(context):
+        previous, current = json.loads(context.cursor or "{}"), {}
+        for parent, _, names in os.walk(folder) if nested else [(folder, [], os.listdir(folder))]:
+            for name in names:
+                path = os.path.join(parent, name)
+                if name.endswith(".json") and (nested or os.path.isfile(path)):
+                    key = path[len(folder) + 1 :] if nested else name
+                    current[key] = modified = os.path.getmtime(path)
+                    if previous.get(key) != modified:
+                        with open(path) as file:
+                            yield run_request(f"{key}:{modified}", filename=key, **json.load(file))
+        context.update_cursor(json.dumps(current))
+
+    return Peer(evaluate)
+
+
+def bucket_peer(s3: S3Server, bucket: str) -> Peer:
+    def evaluate(context):
+        previous, current = json.loads(context.cursor or "{}"), {}
+        for page in s3.client.get_paginator("list_objects_v2").paginate(Bucket=bucket):
+            for found in page.get("Contents", []):
+                if (key := found["Key"]).endswith(".json"):
+                    current[key] = found["ETag"]
+                    if previous.get(key) != found["ETag"]:
+                        body = s3.client.get_object(Bucket=bucket, Key=key)["Body"]
+                        yield run_request(f"{key}:{found['ETag']}", filename=key, **json.load(body))
+        context.update_cursor(json.dumps(current))
+
+    return Peer(evaluate)
+
+
+def drain(harness: SensorHarness) -> list[dict]:
+    """Poke until all that is owed has been delivered."""
+    items = []
+    while True:
+        if batch := harness.poke():
+            harness.finish()
+        elif "to be read" not in harness.reason:
+            return items
+        items += batch
+
+
+class Race:
+    """Both sensors on the same files."""
+
+    def __init__(self, label: str, count: int, write: Callable[[int, int], object], peer: Peer, **arguments) -> None:
+        self.label, self.count, self.write, self.peer, self.edition = label, count, write, peer, 0
+        self.harness = SensorHarness(FileRequestSensor(task_id="files", **arguments))
+
+    def row(self, work: str, ours: Callable[[], list], expected: int, target: float, **options) -> Row:
+        def check(items, runs):
+            configs = [run.run_config["ops"]["work"]["config"] for run in runs]
+            assert len(items) == len(runs) == expected, (len(items), len(runs), self.harness.reason)
+            assert {i["partition_key"]: i["request"] for i in items} == {c.pop("filename"): c for c in configs}
+            if items and ours == self.harness.poke:
+                self.harness.finish()
+
+        return Row(f"{self.label}: {work}", *interleaved(ours, self.peer.tick, check=check, **options), target)
+
+    def backlog(self) -> Row:
+        return self.row("all new", lambda: drain(self.harness), self.count, 1, rounds=1)
+
+    def idle(self, target: float) -> Row:
+        return self.row("unchanged", self.harness.poke, 0, target, rounds=9)
+
+    def changed(self, count: int) -> Row:
+        def edit():
+            self.edition += 1
+            for number in range(count):
+                self.write(number * (self.count // count), self.edition)
+
+        return self.row(f"{count:,} changed", self.harness.poke, count, 1, before=edit, rounds=5)
+
+    def cold(self, folder: str) -> Row:
+        assert self.harness.poke() == []  # Settles the last run, which another process would not know.
+        command, store = [sys.executable, "-c", COLD_POKE, folder], pickle.dumps(dict(self.harness.store))
+        ours, peer = [], []
+        for _ in range(3):
+            ours.append(float(subprocess.check_output(command, input=store).splitlines()[-1]))
+            peer += interleaved(self.peer.tick, rounds=3)
+        return Row(f"{self.label}: unchanged, new process (peer warm)", *map(statistics.median, (ours, peer)), 1)
+
+
+def on_disk(count: int, layout: str) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def write(number: int, edition: int = 0) -> None:
+            path = Path(folder, LAYOUTS[layout](number))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(request(number, edition))
+
+        for number in range(count):
+            write(number)
+        nested = "subfolder" in layout
+        pattern = "**/*.json" if nested else "*.json"
+        race = Race(f"{count:,} files{layout}", count, write, folder_peer(folder, nested), path=folder, pattern=pattern)
+        yield race.backlog()
+        yield race.idle(2 if count >= 10_000 and not layout else 1)
+        yield from map(race.changed, sorted({1, count // 100}))
+        if count >= 10_000 and not layout:
+            yield race.cold(folder)
+
+
+def in_bucket(count: int) -> Iterator[Row]:
+    with S3Server() as s3:
+        bucket = s3.bucket()
+
+        def write(number: int, edition: int = 0) -> None:
+            s3.put(bucket, f"request-{number}.json", request(number, edition))
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(write, range(count)))
+        place = {"path": f"s3://{bucket}", "conn_id": s3.conn_id}
+        assert not SensorHarness(FileRequestSensor(task_id="imports", pattern="none", **place)).poke()
+        race = Race(f"{count:,} objects in S3", count, write, bucket_peer(s3, bucket), **place)
+        yield from (race.backlog(), race.idle(1), race.changed(count // 100))
+
+
+def noticed(mode: str) -> Row:
+    """From a file's writing until the sensor has returned its item, with no help from ``poke_interval``."""
+    delays = []
+    for _ in range(7):
+        with tempfile.TemporaryDirectory() as folder:
+            written: list[float] = []
+
+            def write(path=Path(folder, "a.json"), written=written):
+                written.append(time.perf_counter())
+                path.write_text(request(0))
+
+            items = Driver(mode).run(
+                lambda **mode: FileRequestSensor(task_id="files", path=folder, poke_interval=600, **mode),
+                between=lambda look, write=write: look == 1 and threading.Timer(0.3, write).start(),
+            )
+            delays.append((time.perf_counter() - written[0]) * 1000)
+            assert [item["request"] for item in items] == [json.loads(request(0))]
+    return Row(f"File written to noticed, {mode}", statistics.median(delays), limit=200)
+
+
+def run(quick: bool) -> Iterator[Row]:
+    yield from on_disk(100, "")
+    for count in [10_000] if quick else [10_000, 100_000]:
+        for layout in LAYOUTS:
+            yield from on_disk(count, layout)
+    for count in [1_100] if quick else [1_100, 11_000]:
+        yield from in_bucket(count)
+    yield from map(noticed, ["poke", "deferred"])
