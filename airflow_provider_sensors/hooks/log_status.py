@@ -1,0 +1,102 @@
+"""Statuses from the lines of a log."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from airflow_provider_sensors.hooks.log_tail import LogTail, Position
+from airflow_provider_sensors.hooks.status import Journal, StatusHook, is_template
+from airflow_provider_sensors.statuses.values import SINGLE, decode, encode_entry
+
+
+class LogStatusHook(StatusHook):
+    """
+    Takes the status from the latest complete line of a log that matches, for each key. Only new bytes are read.
+
+    :param path: The log, on a file system that the workers and the triggerer see. It need not exist yet.
+    :param pattern: A regular expression that is searched for in each line, with a group ``status`` and optionally one
+        called ``key``.
+    :param new_lines_only: Ignore what the log holds at the first look.
+    :param encoding: Any encoding in which ASCII is itself. Bytes that it cannot decode read as ``\\xff``.
+    """
+
+    tuning = ("new_lines_only", "encoding")
+
+    def __init__(
+        self,
+        *,
+        path: str | os.PathLike[str],
+        pattern: str | re.Pattern[str],
+        new_lines_only: bool = False,
+        encoding: str = "utf-8-sig",
+    ) -> None:
+        if "://" in str(path):
+            raise ValueError("path must be a local file, not a URL.")
+        if not "\r\n".encode(encoding).endswith(b"\r\n"):
+            raise ValueError(f"A log in {encoding} cannot be read line by line. Have it written in UTF-8.")
+        if isinstance(pattern, re.Pattern) or (isinstance(pattern, str) and not is_template(pattern)):
+            _compiled(pattern)
+        self.path = path
+        self.pattern = pattern
+        self.new_lines_only = new_lines_only
+        self.encoding = encoding
+        self._position: Any = None
+        self._latest: dict[str, str] = {}
+
+    def constructor_arguments(self) -> dict[str, Any]:
+        return {k: _as_text(v) if isinstance(v, re.Pattern) else v for k, v in super().constructor_arguments().items()}
+
+    @property
+    def source(self) -> str:
+        return f"{self.path} ({super().source})"
+
+    def get_status(self) -> Any:
+        lines = _Lines(self, self._position)
+        self._latest.update(lines)
+        self._position = lines.position
+        latest = {key: decode(status) for key, status in self._latest.items()}
+        return latest[SINGLE] if lines.single and latest else latest
+
+    def journal(self, position: Any) -> Journal | None:
+        # A subclass's own get_status() must have the last word.
+        return _Lines(self, position) if type(self).get_status is LogStatusHook.get_status else None
+
+
+class _Lines:
+    """The matching lines after a position."""
+
+    def __init__(self, hook: LogStatusHook, position: Any) -> None:
+        self._pattern = _compiled(hook.pattern)
+        self._encoding = hook.encoding
+        self._tail = LogTail(os.fspath(hook.path), position and Position(*position), hook.new_lines_only)
+        self.single = "key" not in self._pattern.groupindex
+        self.position = position
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        for block in self._tail.blocks():
+            # Escapes, not replacement characters, so that two keys never become one.
+            lines = block.decode(self._encoding, "backslashreplace").replace("\r", "\n").split("\n")
+            for match in filter(None, map(self._pattern.search, filter(None, lines))):
+                if (status := match["status"]) is not None:
+                    yield encode_entry(SINGLE if self.single else match["key"], status)
+        self.position = list(self._tail.position)
+
+
+def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"pattern is not a regular expression: {error}") from None
+    if "status" not in compiled.groupindex:
+        raise ValueError("pattern needs a group called status, as in r'job finished: (?P<status>\\w+)'.")
+    return compiled
+
+
+def _as_text(pattern: re.Pattern[str]) -> str:
+    """Return a compiled pattern as text, which can be sent to the triggerer."""
+    letters = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+    flags = "".join(letter for letter, flag in letters.items() if pattern.flags & flag)
+    return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern

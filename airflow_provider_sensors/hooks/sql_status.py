@@ -1,0 +1,148 @@
+"""Statuses from a query."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk.exceptions import AirflowException
+
+from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.hooks.status import StatusHook
+from airflow_provider_sensors.plain import seconds
+from airflow_provider_sensors.statuses.values import Unreadable, by_key
+
+if TYPE_CHECKING:
+    from airflow.providers.common.sql.hooks.sql import DbApiHook
+
+# Drivers raise OperationalError both for an outage and for these, and most give no code when they cannot connect.
+_WRONG_SETTINGS = re.compile(
+    r"authentication failed|no password supplied|no pg_hba\.conf entry|access denied|login failed|permission denied"
+    r'|(?:database|role) "[^"]*" does not exist|no such (?:table|column)|unknown (?:column|database)|syntax error'
+    r"|not a valid duckdb",
+    re.IGNORECASE,
+)
+
+
+class SqlStatusHook(StatusHook):
+    """
+    Takes statuses from a query: one column is a status, and two are a key and its status.
+
+    Each look connects, runs the query, commits nothing and disconnects.
+
+    :param conn_id: A connection whose hook is a common-sql ``DbApiHook``.
+    :param sql: One statement.
+    :param parameters: Values to bind, in the driver's style of placeholder.
+    :param timeout: Cancel a query after this long, where the driver can, and try again at the next look.
+    """
+
+    tuning = ("timeout",)
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        sql: str,
+        parameters: Sequence[Any] | Mapping[str, Any] | None = None,
+        timeout: float | timedelta = 300,
+    ) -> None:
+        if isinstance(sql, list | tuple) or not sql:
+            raise ValueError("sql must be one statement.")
+        self.conn_id = conn_id
+        self.sql = sql
+        self.parameters = parameters
+        self.timeout = seconds(timeout, "timeout")
+
+    @property
+    def source(self) -> str:
+        return f"{self.conn_id} ({super().source})"
+
+    def get_status(self) -> Any:
+        database = self._database()
+        with _explained(self.conn_id), contextlib.closing(database.get_conn()) as connection:
+            columns, rows = self._query(connection)
+        if columns not in (1, 2):
+            raise ConfigurationError(
+                f"The query gives {columns} columns. Select one, the status, or two, a key and its status."
+            )
+        if rows and isinstance(rows[0], Mapping):  # The connection asks for a dict cursor.
+            rows = [tuple(row.values()) for row in rows]
+        if columns == 2 or not rows:
+            return by_key(rows)
+        if len(rows) > 1:
+            raise ConfigurationError(
+                f"The query gives {len(rows):,} rows of one column. Select a key before the status, or only one row."
+            )
+        (status,) = rows[0]
+        return Unreadable("the column holds JSON or an array") if isinstance(status, dict | list) else status
+
+    def _database(self) -> DbApiHook:
+        from airflow.providers.common.sql.hooks.sql import DbApiHook
+
+        connection = self.get_connection(self.conn_id)
+        if connection.conn_type == "postgres":  # libpq would wait for ever.
+            connection.extra = json.dumps({"connect_timeout": 30, **connection.extra_dejson})
+        try:
+            hook = connection.get_hook(hook_params={"connection": connection})
+        except (AirflowException, TypeError) as error:
+            raise ConfigurationError(
+                f"The connection {self.conn_id!r} has no SQL hook. Is the provider for its type, "
+                f"{connection.conn_type!r}, installed? {error}"
+            ) from error
+        if not isinstance(hook, DbApiHook):
+            raise ConfigurationError(f"The connection {self.conn_id!r} is not one to an SQL database.")
+        if hasattr(hook, "read_only") and not hook.get_database().startswith(":memory:"):
+            # DuckDB, which otherwise creates a missing file and shuts out other readers.
+            return type(hook)(duckdb_conn_id=self.conn_id, read_only=True)
+        return hook
+
+    def _query(self, connection: Any) -> tuple[int, Sequence[Any]]:
+        with contextlib.closing(connection.cursor()) as cursor, _cancelled_after(self.timeout, cursor, connection):
+            cursor.execute(self.sql, *([self.parameters] if self.parameters else []))
+            if not cursor.description:
+                raise ConfigurationError("The statement returns no rows. It must be a query.")
+            return len(cursor.description), cursor.fetchall()
+
+
+@contextlib.contextmanager
+def _cancelled_after(timeout: float, *handles: Any) -> Iterator[None]:
+    """DB-API has no time-out, but most drivers' cursors or connections can be stopped from another thread."""
+    overdue = threading.Event()
+
+    def cancel() -> None:
+        overdue.set()
+        ways = (getattr(handle, name, None) for handle in handles for name in ("interrupt", "cancel"))
+        if stop := next(filter(None, ways), None):
+            stop()
+
+    timer = threading.Timer(timeout, cancel)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    except Exception as error:
+        if overdue.is_set():
+            raise PassingFault(f"the query took more than {timeout:g} s") from error
+        raise
+    finally:
+        timer.cancel()
+
+
+@contextlib.contextmanager
+def _explained(conn_id: str) -> Iterator[None]:
+    """Sort a driver's errors by the names that DB-API gives their classes."""
+    try:
+        yield
+    except Exception as error:
+        kinds, message = {kind.__name__ for kind in type(error).__mro__}, f"{conn_id}: {' '.join(str(error).split())}"
+        connecting = kinds & {"OperationalError", "InterfaceError"}
+        if "ProgrammingError" in kinds or (connecting and _WRONG_SETTINGS.search(message)):
+            raise ConfigurationError(message) from error
+        if connecting:
+            raise PassingFault(message) from error
+        raise

@@ -1,0 +1,123 @@
+"""Waits for a status."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from airflow.sdk import XComArg, conf
+from airflow.sdk.definitions.mappedoperator import MappedOperator, OperatorPartial
+
+from airflow_provider_sensors.errors import ConfigurationError
+from airflow_provider_sensors.hooks.status import StatusHook, require_status_hook
+from airflow_provider_sensors.sensors.base import CheckSensor
+from airflow_provider_sensors.statuses.check import StatusCheck
+from airflow_provider_sensors.statuses.condition import Condition, as_list
+from airflow_provider_sensors.waiting.deferrable import leaves, require_deferrable
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class StatusSensor(CheckSensor):
+    """
+    Waits until a hook gives a target status, and returns the matches as a list of ``{"partition_key", "status"}``.
+
+    It remembers nothing from one run to the next. ``StatusChangeSensor`` does.
+
+    :param hook: Where to read the status, or a mapping of key to status.
+    :param target_status: The status to wait for, or a list of them. ``[None]`` waits for null.
+    :param failure_status: Fail at once, without retries, when any key has one of these.
+    :param from_status: A key counts only if this wait saw it in one of these just before it reached the target.
+    :param require: Whether ``"all"`` the keys of a mapping must be in the target, or ``"any"``. It needs at least one.
+    """
+
+    template_fields: Sequence[str] = ("hook", "target_status", "failure_status", "from_status")
+
+    def __init__(
+        self,
+        *,
+        hook: StatusHook,
+        target_status: Any,
+        failure_status: Any = None,
+        from_status: Any = None,
+        require: Literal["all", "any"] = "all",
+        **kwargs: Any,
+    ) -> None:
+        if require not in ("all", "any"):
+            raise ValueError(f"require must be 'all' or 'any', not {require!r}.")
+        _condition(target_status, failure_status, from_status)
+        super().__init__(**kwargs)
+        self.hook = require_status_hook(hook)
+        self.target_status = target_status
+        self.failure_status = failure_status
+        self.from_status = from_status
+        self.require = require
+        self.adopt_hook(hook)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> OperatorPartial:
+        partial = super().partial(**kwargs)
+        partial.__class__ = _CheckedPartial
+        return partial
+
+    @property
+    def partition_keys(self) -> XComArg:
+        """The keys of the matches, for ``.expand()``."""
+        return self.output.map(partition_key_of)
+
+    def make_check(self, context: Context) -> StatusCheck:
+        try:
+            condition = _condition(self.target_status, self.failure_status, self.from_status)
+        except ValueError as error:
+            raise ConfigurationError(str(error)) from None
+        # What is mapped over a mapped sensor gets each instance's list whole.
+        is_instance = getattr(context.get("ti"), "map_index", -1) not in (None, -1)
+        mapped_over = self.get_dag() and not is_instance and any(self.iter_mapped_dependants())
+        return StatusCheck(
+            hook=self.hook,
+            listed=condition.listed,
+            require=self.require,
+            max_items=conf.getint("core", "max_map_length", fallback=1024) if mapped_over else None,
+            moves_on=self.deferrable or self.reschedule,
+        )
+
+
+def partition_key_of(item: dict[str, Any]) -> Any:
+    return item["partition_key"]
+
+
+def _condition(target_status: Any, failure_status: Any, from_status: Any) -> Condition:
+    if target_status is None:
+        raise ValueError("target_status lists no status. To wait for null, write [None].")
+    condition = Condition.of(target_status=target_status, failure_status=failure_status, from_status=from_status)
+    condition.require_distinct()
+    return condition
+
+
+class _CheckedPartial(OperatorPartial):
+    """Airflow builds a mapped sensor only when it runs. This does for its hooks what ``__init__`` would have done."""
+
+    __slots__ = ()
+
+    def expand(self, **mapped_kwargs: Any) -> MappedOperator:
+        hooks = mapped_kwargs.get("hook")
+        return self._adopt(super().expand(**mapped_kwargs), hooks if isinstance(hooks, Sequence) else [])
+
+    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> MappedOperator:
+        listed = kwargs if isinstance(kwargs, Sequence) else []
+        hooks = [each["hook"] for each in listed if isinstance(each, Mapping) and "hook" in each]
+        return self._adopt(super().expand_kwargs(kwargs, strict=strict), hooks)
+
+    def _adopt(self, mapped: MappedOperator, hooks: Sequence[Any]) -> MappedOperator:
+        defaults = [getattr(holder, "default_args", {}) for holder in (mapped.task_group, mapped.dag)]
+        deferrable = next(
+            (given["deferrable"] for given in (self.kwargs, *defaults) if "deferrable" in given),
+            conf.getboolean("operators", "default_deferrable", fallback=False),
+        )
+        for hook in [*hooks, *as_list(self.kwargs.get("hook"))]:
+            arguments = require_status_hook(hook).constructor_arguments()
+            XComArg.apply_upstream_relationship(mapped, [value for _, value in leaves(arguments)])
+            if deferrable:
+                require_deferrable(hook)
+        return mapped

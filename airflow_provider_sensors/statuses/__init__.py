@@ -1,0 +1,1 @@
+"""Statuses and the conditions on them. All I/O is the hooks'."""

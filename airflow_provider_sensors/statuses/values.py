@@ -1,0 +1,135 @@
+"""
+Statuses as text, the one form in which they are compared, stored and sent to the triggerer.
+
+Text stands for itself, so a large table of text needs no conversion. Any other status is ``=`` and its JSON, as is text
+that starts with ``=``. A decimal is ``=#`` and its digits, and a status that cannot be read is ``=!`` and the reason.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from airflow_provider_sensors.plain import one_line, xcom_problem
+
+#: The most characters in a key or a status.
+MAX_LENGTH = 4096
+#: The key under which a source's only status is kept.
+SINGLE = "status"
+_DECIMAL, _UNREADABLE = "=#", "=!"
+
+
+class Unreadable(NamedTuple):
+    """Stands in the place of one key's status."""
+
+    why: str
+
+
+def encode(status: Any) -> str:
+    """Return the text that stands for ``status``."""
+    status = _simplified(status)
+    if isinstance(status, Unreadable):
+        return _UNREADABLE + status.why
+    if isinstance(status, Decimal):
+        return f"{_DECIMAL}{status:f}" if status.is_finite() else f"{_UNREADABLE}{status} is not a number"
+    if not isinstance(status, str | int | float | None):
+        return f"{_UNREADABLE}a status must be text, a number, a boolean, a date or null, not {type(status).__name__}"
+    if isinstance(status, str) and len(status) > MAX_LENGTH:
+        return f"{_UNREADABLE}the status is longer than {MAX_LENGTH:,} characters"
+    if problem := xcom_problem(status):
+        return _UNREADABLE + problem
+    return status if type(status) is str and not status.startswith("=") else "=" + json.dumps(status)
+
+
+def _simplified(value: Any) -> Any:
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, dt.datetime) and value.tzinfo:
+        value = value.astimezone(dt.UTC)  # Drivers answer in the session's time zone.
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat()
+    if isinstance(value, str | UUID | dt.timedelta):
+        return str(value)
+    if isinstance(value, int) and xcom_problem(value):
+        return Decimal(value)
+    return value.item() if getattr(value, "shape", None) == () else value  # A NumPy scalar.
+
+
+def decode(status: str) -> Any:
+    """Return the value for which ``status`` stands."""
+    if status.startswith(_DECIMAL):
+        return Decimal(status.removeprefix(_DECIMAL))
+    if status.startswith(_UNREADABLE):
+        return Unreadable(status.removeprefix(_UNREADABLE))
+    return json.loads(status[1:]) if status.startswith("=") else status
+
+
+def as_json(status: str | None) -> Any:
+    """Return ``status`` as an item holds it. A decimal is text there, so that it keeps every digit."""
+    if status is None:
+        return None
+    return status.removeprefix(_DECIMAL) if status.startswith(_DECIMAL) else decode(status)
+
+
+def shown(status: str) -> str:
+    """Return ``status`` for a message, in which ``1`` and ``"1"`` must look different."""
+    if status.startswith(_UNREADABLE):
+        return "unreadable"
+    value = decode(status)
+    return one_line(str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False), 80)
+
+
+def by_key(pairs: Sequence[Sequence[Any]]) -> dict[Any, Any]:
+    """Return pairs of key and status as a mapping, in which a key that has different statuses is ``Unreadable``."""
+    found: dict[Any, Any] = dict(pairs)  # type: ignore[arg-type]
+    if len(found) < len(pairs):
+        twice = Unreadable("the source lists this key more than once, with different statuses")
+        found.update({key: twice for key, status in pairs if status != found[key]})
+    return found
+
+
+def encode_all(found: Mapping[Any, Any]) -> dict[str, str]:
+    """Return ``found`` with its keys and statuses as text. The usual cases run no Python code for each key."""
+    keys, statuses = _keys(found), _statuses(found.values())
+    if keys is None:
+        pairs = [encode_entry(key, status) for key, status in found.items()]
+        return {key: encode(s) if isinstance(s, Unreadable) else s for key, s in by_key(pairs).items()}
+    if keys is found and statuses is None and isinstance(found, dict):
+        return found
+    return dict(zip(keys, statuses or found.values(), strict=True))
+
+
+def encode_entry(key: Any, status: Any) -> tuple[str, str]:
+    """Return one key and its status as text. A key that could not be delivered makes the status unreadable."""
+    if key is None:
+        return "null", encode(Unreadable("the key is null or missing"))
+    text = key.hex() if isinstance(key, bytes) else str(_simplified(key))
+    problem = f"it is longer than {MAX_LENGTH:,} characters" if len(text) > MAX_LENGTH else xcom_problem(text)
+    return (
+        (one_line(text), encode(Unreadable(f"the key is unusable: {problem}"))) if problem else (text, encode(status))
+    )
+
+
+def _keys(found: Mapping[Any, Any]) -> Iterable[str] | None:
+    """Return the keys as text, or None if they must be looked at one by one."""
+    kinds = set(map(type, found))
+    if kinds in ({int}, {UUID}):
+        return map(str, found)
+    if kinds != {str} or max(map(len, found)) > MAX_LENGTH:
+        return None
+    joined = "".join(found)
+    return found if (joined.isascii() and "\0" not in joined) or not xcom_problem(joined) else None
+
+
+def _statuses(values: Iterable[Any]) -> Iterable[str] | None:
+    """Return the statuses as text, or None if they are that already."""
+    kinds = set(map(type, values))
+    if not (kinds <= {str, int, type(None)} or kinds <= {str, bool, type(None)}):
+        return map(encode, values)  # No table: it would take 1, 1.0 and True for one status.
+    table = {value: encode(value) for value in set(values)}
+    return None if all(value is text for value, text in table.items()) else map(table.__getitem__, values)

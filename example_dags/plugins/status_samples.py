@@ -1,0 +1,87 @@
+"""
+Stand-ins, on loopback, for the systems that the `status_*` examples wait on.
+
+    with StatusSamples(folder) as samples:  # `folder` is the DAGs' $STATUS_HOME
+        samples.env  # That variable and the connections, to set before Airflow starts.
+        samples.finish()  # Once the sensors wait: gives each what it waits for.
+"""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+
+ORDERS = """
+    CREATE OR REPLACE TABLE orders AS
+    FROM (VALUES (1, 'north', 'open'), (2, 'north', 'open'), (3, 'north', 'shipped'), (4, 'south', 'open'))
+        AS orders (id, region, state)
+"""
+
+
+class StatusSamples:
+    def __init__(self, folder: Path | str):
+        self.folder = Path(folder)
+        self.instruments = {"scale": "calibrated", "thermometer": "warming up"}
+        self.printers = {"left": "IDLE", "right": "PRINTING"}
+
+    def __enter__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "export.log").write_text("01:00 nightly export STARTED\n01:20 nightly export FINISHED\n")
+        self.sql(ORDERS)
+        self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Lab), ThreadingTCPServer(("127.0.0.1", 0), _Printers)]
+        for server in self._servers:
+            server.samples = self
+            threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        lab, printers = (server.server_address[1] for server in self._servers)
+        #: The fields of each connection, by its id.
+        self.connections = {
+            "lab_api": {"conn_type": "http", "host": "127.0.0.1", "port": lab},
+            "orders_db": {"conn_type": "duckdb", "host": str(self.folder / "orders.duckdb")},
+            "printers": {"conn_type": "generic", "host": "127.0.0.1", "port": printers},
+        }
+        self.env = {f"AIRFLOW_CONN_{name.upper()}": json.dumps(fields) for name, fields in self.connections.items()}
+        self.env["STATUS_HOME"] = str(self.folder)
+        return self
+
+    def __exit__(self, *_):
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+
+    def finish(self):
+        """Calibrate the instruments, pay for the open orders, finish the export and empty the printers."""
+        self.instruments = dict.fromkeys(self.instruments, "calibrated")
+        self.printers = dict.fromkeys(self.printers, "IDLE")
+        self.sql("UPDATE orders SET state = 'paid' WHERE state = 'open'")
+        with (self.folder / "export.log").open("a") as log:
+            log.write("01:00 nightly export STARTED\n01:18 nightly export FINISHED\n")
+
+    def sql(self, statement: str):
+        import duckdb
+        from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+        # DuckDB shuts out a writer for the moment that a sensor reads.
+        locked = retry_if_exception_type((duckdb.IOException, duckdb.ConnectionException))
+        connect = Retrying(retry=locked, wait=wait_fixed(0.1), stop=stop_after_delay(30), reraise=True)
+        with connect(duckdb.connect, self.folder / "orders.duckdb") as database:
+            database.execute(statement)
+
+
+class _Lab(BaseHTTPRequestHandler):
+    def do_GET(self):
+        items = [{"id": name, "state": state} for name, state in self.server.samples.instruments.items()]
+        body = json.dumps({"items": items}).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class _Printers(StreamRequestHandler):
+    def handle(self):
+        printer = self.rfile.readline().decode().removeprefix("STATE").strip()
+        self.wfile.write(f"{self.server.samples.printers.get(printer, 'UNKNOWN')}\n".encode())
