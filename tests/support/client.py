@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -110,10 +111,21 @@ class Airflow:
         assert not errors, errors
 
     def pause(self, dag_id: str) -> None:
-        self.api("PATCH", f"dags/{dag_id}", {"is_paused": True})
+        self._set_paused(dag_id, True)
 
     def unpause(self, dag_id: str) -> None:
-        self.api("PATCH", f"dags/{dag_id}", {"is_paused": False})
+        self._set_paused(dag_id, False)
+
+    def _set_paused(self, dag_id: str, paused: bool) -> None:
+        if self.api("PATCH", f"dags/{dag_id}", {"is_paused": paused})["asset_expression"]:
+            self.parse_again(dag_id)  # Airflow starts and stops a DAG's watchers only when it parses the DAG.
+
+    def parse_again(self, dag_id: str) -> None:
+        try:
+            self.api("PUT", f"parseDagFile/{self.api('GET', f'dags/{dag_id}')['file_token']}")
+        except requests.HTTPError as error:
+            if error.response.status_code != 409:  # It has been asked for already.
+                raise
 
     def trigger(self, dag_id: str, **conf: Any) -> Run:
         """Unpause a DAG and start a run. ``conf`` fills its ``params``; paths become text."""
@@ -190,12 +202,19 @@ class Run:
 
     def log(self, task_id: str, map_index: int = -1) -> str:
         """Return a task's log, of all its tries and its trigger, as one message a line."""
+        return "\n".join(map(_message, self._records(task_id, map_index, "*.log")))
+
+    def trigger_times(self, task_id: str) -> list[float]:
+        """Return when a task's triggers logged something, as they do at each look."""
+        records = self._records(task_id, -1, "*.trigger.*")
+        return [datetime.fromisoformat(record["timestamp"]).timestamp() for record in records]
+
+    def _records(self, task_id: str, map_index: int, pattern: str) -> list[dict[str, Any]]:
         folder = f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id={task_id}"
         folder += f"/map_index={map_index}" if map_index >= 0 else ""
-        files = [file for home in ("", "worker-*/") for file in self.airflow.home.glob(f"{home}{folder}/*.log")]
-        lines = [line for file in files for line in file.read_text().splitlines(keepends=True) if line.endswith("\n")]
-        records = sorted(map(json.loads, lines), key=lambda record: record.get("timestamp", ""))
-        return "\n".join(map(_message, records))
+        files = [file for home in ("", "worker-*/") for file in self.airflow.home.glob(f"{home}{folder}/{pattern}")]
+        lines = [line for file in files for line in file.read_bytes().split(b"\n")[:-1]]
+        return sorted(map(json.loads, lines), key=lambda record: record.get("timestamp", ""))
 
     def report(self) -> str:
         """Describe the tasks that did not succeed, with the ends of their logs."""

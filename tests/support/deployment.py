@@ -39,7 +39,7 @@ SETTINGS = {
     "core.simple_auth_manager_users": "admin:admin,viewer:viewer",
     "dag_processor.bundle_refresh_check_interval": 1,
     "dag_processor.dag_file_processor_timeout": 180,
-    "dag_processor.min_file_process_interval": 3600,  # a new or edited file is still parsed at once
+    "dag_processor.min_file_process_interval": 3600,  # A new or edited file is still parsed at once.
     "dag_processor.print_stats_interval": 0,
     "dag_processor.refresh_interval": 1,
     "logging.colored_console_log": False,
