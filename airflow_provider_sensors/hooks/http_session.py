@@ -84,16 +84,14 @@ class HttpSession(requests.Session):
         self._routes: dict[tuple[str, str], dict[str, Any]] = {}
 
     def is_home(self, url: str) -> bool:
-        return not self.should_strip_auth(requests.Request("GET", self.settings.home).prepare().url or "", url)
+        return not self.should_strip_auth(_as_sent(self.settings.home), url)  # type: ignore[no-untyped-call]
 
     def ask(self, method: str, url: str, content: dict[str, Any], ends: float) -> requests.Response:
         """Return the response, whose headers and body must both have arrived by the monotonic time ``ends``."""
-        # Judged as requests will send it: two parsers may find two hosts in one odd URL.
-        target = requests.PreparedRequest()
-        target.prepare_url(url, None)
-        origin = urlsplit(target.url or "")[:2]
+        target = _as_sent(url)
+        origin = urlsplit(target)[:2]
         reused = origin in self._routes
-        route = self._routes.get(origin) or self._route(target.url or "")
+        route = self._routes.get(origin) or self._route(target)
         given = content.get("headers") or {}
         headers = {k: str(v) for k, v in (route["headers"] | dict(given)).items() if v is not None}
         if not route["home"]:
@@ -129,6 +127,14 @@ class HttpSession(requests.Session):
 
     def resolve_redirects(self, *args: Any, **kwargs: Any) -> Any:
         return iter(())
+
+
+@functools.lru_cache(maxsize=64)
+def _as_sent(url: str) -> str:
+    """Return ``url`` as requests will send it: two parsers may find two hosts in one odd URL."""
+    request = requests.PreparedRequest()
+    request.prepare_url(url, None)
+    return request.url or ""
 
 
 class _TimedReader(io.RawIOBase):

@@ -62,8 +62,8 @@ def in_turn(*answers: Any) -> Callable[[Request], Any]:
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, tls: bool = False) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls: bool = False, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
         self.routes: dict[str, Any] = {}
         self.requests: list[Request] = []
         #: The status of each answer.

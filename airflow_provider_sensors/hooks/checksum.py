@@ -1,0 +1,123 @@
+"""The source of a ``ChecksumDiffSensor``. It is built when a DAG is parsed, so the reading is imported on first use."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
+
+from airflow_provider_sensors.errors import ConfigurationError
+from airflow_provider_sensors.hooks.change import ChangeHook
+from airflow_provider_sensors.hooks.storage import Storage
+from airflow_provider_sensors.ledger.scan import Change, EntryChange, Memory, Scan
+from airflow_provider_sensors.manifests.partitions import Partitioner, PartitionKey
+from airflow_provider_sensors.waiting.check import Folder
+from airflow_provider_sensors.waiting.deferrable import is_secret_name
+
+if TYPE_CHECKING:
+    from airflow_provider_sensors.hooks.checksum_scan import Scanner
+
+MAX_MANIFEST_BYTES = 512 << 20
+#: What goes with the signature in the pre-signed URLs of S3, CloudFront, Google Cloud Storage and Azure.
+_SIGNING = re.compile(
+    r"(?i)x-(amz|goog)-.*|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid|s[eiprstv]|s(ip|pr|rt)|sk\w{1,3}"
+)
+
+
+class ChecksumHook(ChangeHook):
+    """A published list of names and checksums. The arguments are those of ``ChecksumDiffSensor``."""
+
+    snapshot_kind = "checksums"
+    worker_only = ("partition_key",)
+    # Not the expressions: braces mean something of their own there.
+    templated = ("manifest", "conn_id")
+
+    def __init__(
+        self,
+        *,
+        manifest: str,
+        conn_id: str | None = None,
+        partition_key: PartitionKey | None = None,
+        records: str | None = None,
+        name_field: str | None = None,
+        checksum_field: str | None = None,
+        encoding: str | None = None,
+        max_manifest_bytes: int = MAX_MANIFEST_BYTES,
+    ) -> None:
+        if type(max_manifest_bytes) is not int or max_manifest_bytes < 1:
+            raise ValueError(f"max_manifest_bytes must be a whole number, 1 or more; got {max_manifest_bytes!r}")
+        self.manifest = manifest
+        self.conn_id = conn_id
+        self.partitioner = None if partition_key is None else Partitioner(partition_key)
+        self.records = records
+        self.name_field = name_field
+        self.checksum_field = checksum_field
+        self.encoding = encoding and codecs.lookup(encoding).name
+        self.max_manifest_bytes = max_manifest_bytes
+
+    @cached_property
+    def _storage(self) -> Storage | None:
+        """Where the manifest is, unless it is on the web."""
+        if not isinstance(self.manifest, str):
+            raise ConfigurationError(f"manifest must be a URL or a path, not a {type(self.manifest).__name__}.")
+        scheme = re.match(r"([\w+.-]+)://", self.manifest)
+        on_web = scheme[1].lower() in ("http", "https") if scheme else self.conn_id
+        return None if on_web else Storage(self.manifest, self.conn_id)
+
+    @cached_property
+    def source(self) -> str:
+        """The manifest's place. A query counts, as a digest, but not the part that a renewed signature changes."""
+        if self._storage:
+            return self._storage.url
+        import xxhash
+
+        address, _, query = self.manifest.partition("#")[0].partition("?")
+        address = re.sub("(?<=://)[^/]*@", "", address) if "://" in address else f"{self.conn_id}:{address}"
+        fields = parse_qsl(query, keep_blank_values=True)
+        signed = any(name.lower().endswith(("sig", "signature")) for name, _ in fields)
+        kept = sorted(f for f in fields if not is_secret_name(f[0]) and not (signed and _SIGNING.fullmatch(f[0])))
+        return f"{address} (query {xxhash.xxh3_64_hexdigest(ascii(kept).encode())[:12]})" if kept else address
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        from airflow_provider_sensors.hooks.checksum_fetch import FileFetcher, WebFetcher
+        from airflow_provider_sensors.hooks.checksum_scan import Scanner
+        from airflow_provider_sensors.manifests.reading import Options
+
+        limit = self.max_manifest_bytes
+        fetcher = FileFetcher(self._storage, limit) if self._storage else WebFetcher(self.manifest, self.conn_id, limit)
+        options = Options(limit, self.records, self.name_field, self.checksum_field, self.encoding)
+        return Scanner(fetcher, options, self.source)
+
+    def scan(self, memory: Memory) -> Scan | None:
+        return self._scanner.scan(memory, self.partitioner)
+
+    def changed(self, version: str | None) -> bool:
+        return version is None or self._scanner.changed(version, time.time())
+
+    def recall(self, memory: Memory, wanted: Callable[[str], bool]) -> Iterable[Change]:
+        for name, checksum in self.tracked(memory).items():
+            key = self.partitioner.key_if_any(name) if self.partitioner else name
+            if key is not None and wanted(key):
+                yield Change(name, checksum, checksum, key)
+
+    @classmethod
+    def tracked(cls, memory: Memory) -> Mapping[str, str]:
+        from airflow_provider_sensors.manifests.snapshot import Snapshot
+
+        return Snapshot.load(memory.load).entries()
+
+    def describe(self, entries: Sequence[EntryChange], data: dict[str, Any]) -> dict[str, Any]:
+        return {"entries": [{"name": e.name, "checksum": e.after, "previous": e.before} for e in entries]}
+
+    def folder(self) -> Folder | None:
+        return Folder(os.path.dirname(self._storage.path)) if self._storage and self._storage.is_local else None
+
+    def close(self) -> None:
+        if "_scanner" in vars(self):
+            self._scanner.fetcher.close()

@@ -1,0 +1,111 @@
+"""Which lines differ between two texts, found without splitting the long runs that they share."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter
+from itertools import accumulate, filterfalse
+from typing import NamedTuple
+
+#: A text, as ranges of another text and new bytes.
+Patch = list[tuple[int, int] | bytes]
+_STEPS = (2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
+
+
+class Delta(NamedTuple):
+    #: The lines that only the old text has, and only the new. A line counts as often as it is repeated.
+    gone: bytes
+    fresh: bytes
+    #: The new text in terms of the old.
+    patch: Patch
+
+
+def compare(old: bytes, new: bytes) -> Delta:
+    """Compare two texts whose every line ends with a newline."""
+    view, patch = memoryview(old), Patch()
+    gone, fresh = [], []
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if shared := _shared_lines(view, i, new, j):
+            patch.append((i, i + shared))
+            i, j = i + shared, j + shared
+        next_i, next_j = _next_agreement(old, i, new, j)
+        gone.append(old[i:next_i])
+        fresh.append(new[j:next_j])
+        patch.append(fresh[-1])
+        i, j = next_i, next_j
+    return Delta(*_unshared(b"".join(gone), b"".join(fresh)), patch)
+
+
+def _shared_lines(old: memoryview, i: int, new: bytes, j: int) -> int:
+    """Return the length of the whole lines that are the same from ``old[i]`` and ``new[j]`` on."""
+    same, at, end, shift = new.startswith, i, len(old), j - i
+    while at < end and same(old[at : at + 4096], at + shift):
+        at += 4096
+    for step in _STEPS:
+        if same(old[at : at + step], at + shift):
+            at += step
+    return max(new.rfind(b"\n", j, min(at, end) + shift) + 1 - j, 0)
+
+
+def _next_agreement(old: bytes, i: int, new: bytes, j: int) -> tuple[int, int]:
+    """
+    Return later line starts at which the texts agree again, or their ends.
+
+    It tries ever further ahead, so the work is linear at worst. A poor answer costs time, never correctness.
+    """
+    ahead = 0
+    while (start := new.find(b"\n", j + ahead)) >= 0 and (end := new.find(b"\n", start + 1)) >= 0:
+        if ahead:  # One line could agree by chance, in a text that was shuffled.
+            end = max(new.find(b"\n", end + 64), end)
+        if (found := old.find(new[start : end + 1], max(i - 1, 0), i + 2 * (end - j) + 256)) >= 0:
+            return found + 1, start + 1
+        ahead = (start + 1 - j) * 3 // 2
+    return len(old), len(new)
+
+
+def _unshared(old: bytes, new: bytes) -> tuple[bytes, bytes]:
+    """Cancel the lines that have only moved."""
+    if not old or not new:
+        return old, new
+    before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    left = set(after)
+    distinct = len(left)
+    gone = list(filterfalse(left.__contains__, before))
+    left.difference_update(before)
+    if distinct == len(after) and len(before) - len(gone) == distinct - len(left):
+        return b"".join(gone), b"".join(filter(left.__contains__, after))
+    was, now = Counter(before), Counter(after)
+    return _surplus(was, now), _surplus(now, was)
+
+
+def _surplus(these: Counter[bytes], those: Counter[bytes]) -> bytes:
+    count = those.get
+    return b"".join([line * (n - m) for line, n in these.items() if n > (m := count(line, 0))])
+
+
+def apply(patch: Patch, base: bytes) -> bytes:
+    view = memoryview(base)
+    return b"".join([piece if isinstance(piece, bytes) else view[piece[0] : piece[1]] for piece in patch])
+
+
+def compose(first: Patch, second: Patch) -> Patch:
+    """Return the one patch that does what ``first`` and then ``second`` do."""
+    starts = [0, *accumulate([len(piece) if isinstance(piece, bytes) else piece[1] - piece[0] for piece in first])]
+
+    def cut(index: int, start: int, end: int) -> tuple[int, int] | bytes:
+        piece, start, end = first[index], start - starts[index], end - starts[index]
+        return piece[start:end] if isinstance(piece, bytes) else (piece[0] + start, piece[0] + end)
+
+    both = Patch()
+    for piece in second:
+        if isinstance(piece, bytes):
+            both += [piece] if piece else []
+            continue
+        start, end = piece
+        low, high = bisect_right(starts, start) - 1, bisect_right(starts, end - 1) - 1
+        if low == high:
+            both.append(cut(low, start, end))
+        else:
+            both += (cut(low, start, starts[low + 1]), *first[low + 1 : high], cut(high, starts[high], end))
+    return both

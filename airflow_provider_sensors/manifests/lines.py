@@ -1,0 +1,162 @@
+"""
+The forms that a manifest's lines take. Each line stands alone, so that a diff need read only those that changed.
+
+Tables and JSON are first rewritten in the form ``rows``: one JSON array of name and checksum on each line.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from airflow_provider_sensors.manifests.entries import ALGORITHM, USUAL, Columns, Odd, Value, tidy, value_of
+
+ROWS = "rows"
+_H = "[0-9a-fA-F]"
+_LABEL = rf"(?:(?P<label>{ALGORITHM}):)?"
+_GAP = r"(?:[ \t]\*|[ \t]++)"
+# "Request id: 1f0c..." is prose, so a name before a colon has no spaces.
+_NAME_FIRST = r"(?![#;])(?P<name>\S+(?=:[ \t])|\S(?:.*[^\s:=])?)(?::|[ \t]+=)?[ \t]++"
+_FORMS = {
+    # GNU, BagIt; BSD tag, OpenSSL
+    "sums": [
+        rf"(?P<escaped>\\)?{_LABEL}(?P<sum>{_H}{{20,256}}+){_GAP}(?P<name>.*\S)",
+        rf"(?P<escaped>\\)?(?P<label>[\w/-]++) ?\((?P<name>.+)\) ?= ?(?P<sum>{_H}{{8,256}}+|[\w+/]{{20,}}+==?)",
+    ],
+    # Pooch and other name-first lists
+    "names": [rf"{_NAME_FIRST}{_LABEL}(?P<sum>{_H}{{20,256}}+)(?:[ \t]++\w+://\S+)?"],
+    "sfv": [rf"{_NAME_FIRST}(?P<sum>{_H}{{8}})"],
+    # crc32, xxhsum
+    "short": [rf"(?P<sum>{_H}{{16}}|{_H}{{8}}){_GAP}(?P<name>.*\S)"],
+}
+_PATTERNS = {form: [re.compile(rf"(?am)^[ \t]*+{line}[ \t]*$") for line in lines] for form, lines in _FORMS.items()}
+_CONTENT = re.compile(r"(?m)^[ \t]*+[^#;\s]")
+_ESCAPES = {"n": "\n", "r": "\r"}
+_LOWER_HEX = b"0123456789abcdef"
+_PUNCTUATION = bytes.maketrans(b'()[]"*:=,', b" " * 9)
+_ROW_DECODER = msgspec.json.Decoder(tuple[Any, Any])
+
+
+def detect(sample: str) -> str | None:
+    """Return the form that explains most of ``sample``, if any does."""
+    scores, lines = {}, len(_CONTENT.findall(sample))
+    for form, patterns in _PATTERNS.items():
+        found = [match["sum"] for pattern in patterns for match in pattern.finditer(sample)]
+        if form == "sums" and len(found) == lines > 0:
+            return form
+        # Prose can look like any form but the first, so those must be most of the file.
+        if found and (form == "sums" or len(found) * 2 > lines):
+            scores[form] = sum(map(len, found))
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def as_rows(pairs: Iterable[tuple[Any, Any]]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(pairs)
+
+
+def parse(text: bytes, form: str) -> Iterator[Columns]:
+    """Yield the entries of ``text``, a part at a time. A line in another form is prose."""
+    for part in _parts(text, 1 << 17):
+        yield tidy(*(_rows(part) if form == ROWS else _lines(part, form)))
+
+
+def search(text: bytes, form: str, wanted: Collection[str]) -> Iterator[tuple[str, Value]]:
+    """Yield what ``text`` says of the wanted names. It parses only the parts that hold a word of one, or an escape."""
+    words = {max(name.encode().translate(_PUNCTUATION).split(), key=len, default=b"") for name in wanted}
+    everywhere = b"" in words or any("\ufffd" in name for name in wanted)
+    spellings = {prefix + word for word in words for prefix in (b"", b"./")}
+    for part in _parts(text, 1 << 15):
+        if everywhere or b"\\" in part:
+            likely = True
+        elif len(words) <= 4:
+            likely = any(word in part for word in words)
+        else:
+            likely = not spellings.isdisjoint(part.translate(_PUNCTUATION).split())
+        for names, values in parse(part, form) if likely else ():
+            yield from (pair for pair in zip(names, values, strict=True) if pair[0] in wanted)
+
+
+def body_of(text: bytes, form: str) -> memoryview:
+    """Return ``text`` without the prose above and below its entries, which often holds the time of writing."""
+
+    def is_prose(line: bytes) -> bool:
+        return form != ROWS and not _lines(line, form)[0]
+
+    start, end = 0, len(text)
+    for _ in range(100):
+        if start < end and is_prose(text[start : (stop := text.index(b"\n", start) + 1)]):
+            start = stop
+        elif start < end and is_prose(text[(stop := text.rfind(b"\n", 0, end - 1) + 1) : end]):
+            end = stop
+        else:
+            break
+    return memoryview(text)[start:end]
+
+
+def _parts(text: bytes, size: int) -> Iterator[bytes]:
+    start = 0
+    while start < len(text):
+        end = text.find(b"\n", start + size) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def _all_hex(checksums: list[Any]) -> bool:
+    """Say whether these are all in lower-case hex and of a known length, and so need no closer look."""
+    return set(map(len, checksums)) <= USUAL.keys() and not "".join(checksums).encode().translate(None, _LOWER_HEX)
+
+
+def _lines(part: bytes, form: str) -> Columns:
+    text = part.decode(errors="replace")
+    if form == "sums" and (plain := _plain_gnu(text)):
+        return plain
+    names: list[str] = []
+    values: list[Value] = []
+    for pattern in _PATTERNS[form]:
+        if not (found := pattern.findall(text)):
+            continue
+        column = dict(zip(pattern.groupindex, zip(*found, strict=True), strict=True))
+        sums, labels = list(column["sum"]), column.get("label") or [""] * len(found)
+        usual = all(label in ("", USUAL.get(size)) for label, size in set(zip(labels, map(len, sums), strict=True)))
+        values += sums if usual and _all_hex(sums) else map(_whole, sums, labels)
+        escaped = column.get("escaped", ())
+        names += map(_unescaped, column["name"], escaped) if any(escaped) else column["name"]
+    return names, values
+
+
+def _plain_gnu(text: str) -> Columns | None:
+    """Read the commonest manifest, in which each line is a checksum, two spaces and one word, without a pattern."""
+    words: list[Any] = text.split()
+    sums, names = words[::2], words[1::2]
+    if len(sums) != len(names) or not _all_hex(sums) or min(map(len, sums), default=0) < 32:
+        return None
+    return (names, sums) if "\n".join(map("  ".join, zip(sums, names, strict=True))) + "\n" == text else None
+
+
+def _whole(checksum: str, label: str) -> Value:
+    value = value_of(checksum, label)
+    # A usual algorithm's label stays only on a checksum of another length.
+    fits = len(checksum) in USUAL if isinstance(value, str) else value.algorithm not in USUAL.values()
+    return value if fits or checksum.endswith("=") else Odd(problem=f"{checksum} is not a whole checksum")
+
+
+def _unescaped(name: str, escaped: str) -> str:
+    return re.sub(r"\\([nr\\])", lambda match: _ESCAPES.get(match[1], "\\"), name) if escaped else name
+
+
+def _rows(part: bytes) -> Columns:
+    rows = _ROW_DECODER.decode_lines(part)
+    names, sums = [row[0] for row in rows], [row[1] for row in rows]
+    if {*map(type, names), *map(type, sums)} == {str} and all(names) and _all_hex(sums):
+        return names, sums
+    rows = [row for row in rows if type(row[0]) in (str, int) and row[0] != ""]
+    return [str(name) for name, _ in rows], [_cell(checksum) for _, checksum in rows]
+
+
+def _cell(checksum: object) -> Value:
+    if checksum is None or type(checksum) in (str, int):
+        return value_of("" if checksum is None else str(checksum))
+    return Odd(problem=f"its checksum is a {type(checksum).__name__}, not text")

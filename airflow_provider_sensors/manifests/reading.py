@@ -1,0 +1,128 @@
+"""From the bytes of a manifest to lines in a known form, or to an error that names what came instead."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import re
+import zlib
+from typing import NamedTuple
+
+from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.manifests import lines
+from airflow_provider_sensors.manifests.entries import Listing
+from airflow_provider_sensors.manifests.records import read_json
+from airflow_provider_sensors.manifests.tables import find_table, read_table
+from airflow_provider_sensors.plain import one_line
+
+#: The form is judged on this many bytes from the top: on the first number, or failing that on the next.
+_SAMPLES = (2 << 10, 32 << 10, 1 << 20)
+_JSON = re.compile(rb'\s*+(?:\{\s*+["}]|\[\s*+[\[{"\]])')
+_MARKUP = re.compile(rb"\s*+<[!?A-Za-z]")
+_SIGNED = re.compile(rb"(?m)^-----BEGIN PGP SIGNED MESSAGE-----[ \t]*\n(?:\w+: .*\n)*")
+
+
+class Options(NamedTuple):
+    """How to read a manifest. See ``ChecksumDiffSensor``."""
+
+    max_bytes: int
+    records: str | None = None
+    name_field: str | None = None
+    checksum_field: str | None = None
+    encoding: str | None = None
+
+
+class Manifest(NamedTuple):
+    form: str
+    #: UTF-8 lines in that form, each with its line end.
+    text: bytes
+    #: The file itself had no line end after its last line, which may therefore be cut short.
+    open_end: bool = False
+
+    def listing(self) -> Listing:
+        return Listing(lines.parse(self.text, self.form))
+
+
+def read(body: bytes, options: Options) -> Manifest:
+    """
+    Recognise a manifest. The message of either error completes the sentence "The manifest is ...".
+
+    :raises PassingFault: If it is something else, or is cut off.
+    :raises ConfigurationError: If the options do not say how to read it.
+    """
+    text = _utf8(_unzipped(body, options.max_bytes), options.encoding)
+    if _JSON.match(text):
+        pairs = read_json(text, options.records, options.name_field, options.checksum_field)
+        try:
+            return Manifest(lines.ROWS, lines.as_rows(pairs))
+        except UnicodeEncodeError:  # JSON can spell half of a surrogate pair.
+            rows = "".join(json.dumps(pair, ensure_ascii=False) + "\n" for pair in pairs)
+            return Manifest(lines.ROWS, re.sub("[\ud800-\udfff]", "\ufffd", rows).encode())
+    if options.records or _MARKUP.match(text):
+        raise PassingFault(_named(text) + (", where records expects JSON" if options.records else ""))
+    text = _unsigned(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text)
+    open_end = not text.endswith(b"\n")
+    return _read_text(text + b"\n" if open_end else text, options)._replace(open_end=open_end)
+
+
+def _read_text(text: bytes, options: Options) -> Manifest:
+    fields = options.name_field, options.checksum_field
+    for size in _SAMPLES:
+        sample = text[: text.rfind(b"\n", 0, size) + 1].decode(errors="replace")
+        form = lines.detect(sample)
+        if size == _SAMPLES[0] < len(text) and form != "sums":  # So little is enough only for the surest form.
+            continue
+        if table := find_table(sample, *fields, headless=form is None):
+            manifest = Manifest(lines.ROWS, lines.as_rows(read_table(text, table)))
+            if not any(any(values) for _, values in lines.parse(manifest.text, lines.ROWS)):
+                raise PassingFault("a table with no entries")
+            return manifest
+        if form and not any(fields):
+            return Manifest(form, text)
+        if len(text) <= size:
+            break
+    if any(fields) and (form or find_table(sample, None, None, headless=True)):
+        raise ConfigurationError(f"{_named(text)}, and no header row that fits name_field and checksum_field")
+    raise PassingFault(_named(text))
+
+
+def _unzipped(body: bytes, limit: int) -> bytes:
+    if not body.startswith(b"\x1f\x8b"):
+        return body
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+            body = file.read(limit + 1)
+    except (OSError, EOFError, zlib.error):
+        raise PassingFault("a gzip file that is cut off or damaged") from None
+    if len(body) > limit:
+        raise ConfigurationError(f"larger than max_manifest_bytes ({limit:,}) once it is unzipped")
+    return body
+
+
+def _utf8(body: bytes, encoding: str | None) -> bytes:
+    encoding = encoding or json.detect_encoding(body)  # By its byte-order mark.
+    return body if encoding == "utf-8" else body.decode(encoding, "replace").removeprefix("\ufeff").encode()
+
+
+def _unsigned(text: bytes) -> bytes:
+    if not (envelope := _SIGNED.search(text, 0, 4096)):
+        return text
+    if b"\n-----END PGP SIGNATURE-----" not in text:
+        raise PassingFault("a signed message that is cut off")
+    return text[envelope.end() :].replace(b"\n- ", b"\n").rpartition(b"-----BEGIN PGP SIGNATURE-----")[0]
+
+
+def _named(text: bytes) -> str:
+    """Say what ``text`` is, given that it is no manifest."""
+    start = text[:4096].decode(errors="replace").strip()
+    if not start:
+        return "an empty file"
+    if _MARKUP.match(text):
+        title = re.search(r"(?i)<(?:title|code|h1)>([^<]+)", start)
+        return "an HTML or XML page" + (f" ({one_line(title[1].strip(), 80)!r})" if title else "")
+    if start.startswith("-----BEGIN PGP SIGNATURE"):
+        return "a detached PGP signature, not the file that it signs"
+    if "\0" in start:
+        return "a binary file"
+    return f"text with no entries, starting {one_line(start.splitlines()[0], 60)!r}"

@@ -1,0 +1,115 @@
+"""JSON manifests: an object of name to checksum, or records that JMESPath expressions pick out."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.manifests.entries import CHECKSUM
+from airflow_provider_sensors.plain import one_line
+
+Pairs = list[tuple[Any, Any]]
+_PATH = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
+_PLAIN_RECORDS = re.compile(rf"(?a)({_PATH})?(?:\[\*?\](?:\.({_PATH}))?)?")
+
+
+def read_json(text: bytes, records: str | None, name_field: str | None, checksum_field: str | None) -> Pairs:
+    """Return the name and checksum of each record, as JSON values of any type."""
+    try:
+        if not (records or name_field or checksum_field):
+            return _flat_object(text)
+        pairs = _by_plain_paths(text, records or "", name_field or "", checksum_field or "")
+        if pairs is None:
+            pairs = _by_expressions(_load(text), records, name_field, checksum_field)
+    except RecursionError:
+        raise PassingFault("JSON that is nested too deeply") from None
+    if not any(name is not None and checksum for name, checksum in pairs):
+        fields = f"records={records!r}, name_field={name_field!r} and checksum_field={checksum_field!r}"
+        raise PassingFault(f"JSON in which {fields} find no entry{_keys(_load(text))}")
+    return pairs
+
+
+def _load(text: bytes, **options: Any) -> Any:
+    try:
+        return json.loads(text.decode(errors="replace"), **options)
+    except ValueError as error:
+        raise PassingFault(f"JSON that is cut off or damaged ({error})") from None
+
+
+def _keys(document: Any) -> str:
+    return f" (its keys: {one_line(', '.join(document), 120) or 'none'})" if isinstance(document, dict) else ""
+
+
+def _flat_object(text: bytes) -> Pairs:
+    pairs = _load(text, object_pairs_hook=tuple)  # A dict would hide a name that is listed twice.
+    sample = [value for _, value in pairs[:1000] if value] if isinstance(pairs, tuple) else []
+    if sum(isinstance(value, str) and bool(CHECKSUM.fullmatch(value)) for value in sample) * 2 > len(sample):
+        return list(pairs)
+    what = f"JSON that is not an object of name to checksum{_keys(_load(text))}"
+    if len(CHECKSUM.findall(text[: 1 << 20].decode(errors="replace"))) > 1:
+        raise ConfigurationError(f"{what}. Set records, name_field and checksum_field")
+    raise PassingFault(what)
+
+
+def _by_plain_paths(text: bytes, records: str, name_field: str, checksum_field: str) -> Pairs | None:
+    """Where each expression is a dotted path, decode those values alone: geometry is most of a GeoJSON file."""
+    plain = _PLAIN_RECORDS.fullmatch(records)
+    if not (plain and re.fullmatch(_PATH, name_field, re.ASCII) and re.fullmatch(_PATH, checksum_field, re.ASCII)):
+        return None
+    outer = plain[1].split(".") if plain[1] else []
+    fields = [f"{plain[2]}.{field}" if plain[2] else field for field in (name_field, checksum_field)]
+    paths = [field.split(".") for field in fields]
+    if paths[0][: len(paths[1])] == paths[1][: len(paths[0])]:
+        return None
+    try:
+        found = msgspec.json.decode(text, type=_shape([outer], list[_shape(paths, Any)]))  # type: ignore[misc]
+        found = attrgetter(_attribute(outer))(found) if outer else found
+        return list(map(attrgetter(*map(_attribute, paths)), found or ()))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _attribute(path: Iterable[str]) -> str:
+    return ".".join(f"at_{key}" for key in path)
+
+
+def _shape(paths: list[list[str]], leaf: Any) -> Any:
+    """Return a type that holds only what ``paths`` lead to. What is absent reads as None, as in JMESPath."""
+    if paths == [[]]:
+        return leaf
+    inner = {key: _shape([path[1:] for path in paths if path[0] == key], leaf) for key, *_ in paths}
+    fields = [
+        (_attribute([key]), kind, msgspec.field(name=key, default=None if kind is leaf else kind()))
+        for key, kind in inner.items()
+    ]
+    return msgspec.defstruct("Shape", fields, frozen=True, gc=False)
+
+
+def _by_expressions(document: Any, records: str | None, name_field: str | None, checksum_field: str | None) -> Pairs:
+    import jmespath
+    from jmespath.exceptions import JMESPathError, JMESPathTypeError
+
+    def pick(expression: Any, record: Any) -> Any:
+        try:
+            return expression.search(record)
+        except JMESPathTypeError:  # A function met a record that lacks the field.
+            return None
+
+    try:
+        found = pick(jmespath.compile(records or "@"), document)
+        name, checksum = jmespath.compile(name_field or "@"), jmespath.compile(checksum_field or "@")
+        if isinstance(found, dict) and not name_field:
+            return [(key, pick(checksum, record)) for key, record in found.items()]
+        if isinstance(found, dict):
+            found = found.get("features", list(found.values()))
+        if found and not (name_field and checksum_field):
+            raise ConfigurationError("JSON records. Set both name_field and checksum_field")
+        return [(pick(name, each), pick(checksum, each)) for each in found] if isinstance(found, list) else []
+    except JMESPathError as error:
+        raise ConfigurationError(f"JSON, but an expression is not valid JMESPath: {one_line(str(error))}") from None

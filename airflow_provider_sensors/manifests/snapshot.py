@@ -1,0 +1,95 @@
+"""What is remembered of a manifest, and its layout as blobs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.manifests import delta
+from airflow_provider_sensors.manifests.reading import Manifest
+
+FORMAT = 1
+#: A text up to this size is about one stored value, so a patch would save nothing.
+_SMALL = 128 << 10
+#: The base is written anew once the patch is larger than one part in this many.
+_PATCH_SHARE = 20
+
+
+class Notes(msgspec.Struct):
+    """What the text alone does not say."""
+
+    format: int = FORMAT
+    form: str = "sums"
+    open_end: bool = False
+    #: How many entries are tracked.
+    total: int = 0
+    #: The names that have several lines. None when there are too many to list.
+    repeated: set[str] | None = set()
+    #: Why each rejected entry was rejected.
+    problems: dict[str, str] = {}
+    #: The rejected names that ``partition_key`` failed on.
+    unkeyed: set[str] = set()
+    #: The text in terms of the base. None: the base is the text.
+    patch: delta.Patch | None = None
+
+    @classmethod
+    def load(cls, load: Callable[[str], bytes | None]) -> Notes:
+        saved = load("notes")
+        try:
+            notes = msgspec.msgpack.decode(saved, type=cls) if saved else cls()
+        except msgspec.DecodeError as error:
+            raise CursorError(f"The manifest's snapshot cannot be read: {error}") from error
+        if notes.format != FORMAT:
+            raise CursorError(f"The manifest's snapshot is in format {notes.format}. Upgrade this package.")
+        return notes
+
+
+@dataclass
+class Snapshot:
+    """The last manifest's lines, and the entries that are tracked otherwise than those lines say."""
+
+    text: bytes = b""
+    notes: Notes = field(default_factory=Notes)
+    #: The last good checksum of an entry that has none now, or None for one that is not tracked.
+    held: dict[str, str | None] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, load: Callable[[str], bytes | None]) -> Snapshot:
+        notes = Notes.load(load)
+        base, held = load("base") or b"", load("held")
+        text = base if notes.patch is None else delta.apply(notes.patch, base)
+        return cls(text, notes, msgspec.msgpack.decode(held) if held else {})
+
+    def blobs(self, earlier: Snapshot, patch: delta.Patch | None) -> dict[str, bytes | None]:
+        """Return the blobs that differ from those of ``earlier``, whose text ``patch`` turns into this one's."""
+        save: dict[str, bytes | None] = {}
+        limit = len(self.text) // _PATCH_SHARE if len(self.text) > _SMALL else 0
+        if patch is not None and _size(patch) < limit:
+            patch = patch if earlier.notes.patch is None else delta.compose(earlier.notes.patch, patch)
+        if patch is None or _size(patch) >= limit:
+            patch, save["base"] = None, self.text
+        save["notes"] = msgspec.msgpack.encode(msgspec.structs.replace(self.notes, patch=patch))
+        if self.held != earlier.held:
+            save["held"] = msgspec.msgpack.encode(self.held) if self.held else None
+        return save
+
+    def entries(self) -> dict[str, str]:
+        """Return the checksum of each tracked entry."""
+        found = Manifest(self.notes.form, self.text).listing().good
+        override(found, self.held)
+        return found
+
+
+def override(entries: dict[str, str], held: dict[str, str | None]) -> None:
+    for name, checksum in held.items():
+        if checksum is None:
+            entries.pop(name, None)
+        else:
+            entries[name] = checksum
+
+
+def _size(patch: delta.Patch) -> int:
+    return 6 * len(patch) + sum([len(piece) for piece in patch if isinstance(piece, bytes)])

@@ -1,0 +1,60 @@
+"""Hands each partition whose published checksums changed to a mapped task."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_sensors.hooks.checksum import MAX_MANIFEST_BYTES, ChecksumHook
+from airflow_provider_sensors.hooks.storage import location_text
+from airflow_provider_sensors.sensors.change import ChangeSensor
+
+if TYPE_CHECKING:
+    from airflow.sdk import ObjectStoragePath
+
+    from airflow_provider_sensors.manifests.partitions import PartitionKey
+
+
+class ChecksumDiffSensor(ChangeSensor):
+    """
+    Waits for a checksum manifest to change, and returns an item for each partition that has a changed entry.
+
+    An item's ``entries`` lists the ``name``, ``checksum`` and ``previous`` checksum of each. The manifest's form is
+    recognised from its content, and it may be gzipped. A PGP signature around it is not verified.
+
+    :param manifest: An http(s) URL, a path under an HTTP connection, a local path, or a URL that Airflow's object
+        storage reaches. (templated)
+    :param conn_id: The connection of the web server or object store. (templated)
+    :param partition_key: A function from an entry's name to its partition, or a regular expression with one group that
+        is searched for in the name. None, or no match, leaves the entry out. By default the key is the name.
+    :param records: For JSON, a JMESPath expression that gives the records, such as ``"features"``.
+    :param name_field: The name's column in a table, or a JMESPath expression for it within a record.
+    :param checksum_field: Likewise for the checksum.
+    :param encoding: Needed only for a file that is not UTF-8 and has no byte-order mark, such as ``"cp1252"``.
+    :param max_manifest_bytes: The largest manifest to read, after decompression.
+    """
+
+    def __init__(
+        self,
+        *,
+        manifest: str | os.PathLike[str] | ObjectStoragePath,
+        conn_id: str | None = None,
+        partition_key: PartitionKey | None = None,
+        records: str | None = None,
+        name_field: str | None = None,
+        checksum_field: str | None = None,
+        encoding: str | None = None,
+        max_manifest_bytes: int = MAX_MANIFEST_BYTES,
+        **kwargs: Any,
+    ) -> None:
+        hook = ChecksumHook(
+            manifest=location_text(manifest),
+            conn_id=conn_id,
+            partition_key=partition_key,
+            records=records,
+            name_field=name_field,
+            checksum_field=checksum_field,
+            encoding=encoding,
+            max_manifest_bytes=max_manifest_bytes,
+        )
+        super().__init__(hook=hook, **kwargs)
