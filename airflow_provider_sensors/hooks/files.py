@@ -111,16 +111,21 @@ class FileRequestHook(ChangeHook):
         return any(reading.whole for reading in self._reader.read(moved))
 
     def recall(self, memory: Memory, wanted: Callable[[str], bool]) -> Iterable[Change]:
-        from airflow_provider_sensors.hooks.files_listing import decode_row
+        from airflow_provider_sensors.hooks.files_listing import decode_row, stamp_of
+        from airflow_provider_sensors.hooks.files_snapshot import Snapshot
 
-        known = self.tracked(memory)
-        files = [f for f in map(decode_row, self._list()[0].rows) if f.name in known and wanted(f.name)]
-        files.sort(key=lambda file: (file.modified, file.name))
-        return [
-            Change(file.name, known[file.name], known[file.name], data=self._reader.data(file.name, reading.request))
-            for file, reading in zip(files, self._reader.read(files), strict=True)
-            if reading.fingerprint == known[file.name]  # Any other is broken, or will come as a change.
-        ]
+        known = {name: record for name, record in Snapshot(memory).records() if record.fingerprint and wanted(name)}
+        listed = [(file, stamp_of(row)) for row in self._list()[0].rows if (file := decode_row(row)).name in known]
+        listed.sort(key=lambda each: (each[0].modified, each[0].name))
+        changes = []
+        for (file, stamp), reading in zip(listed, self._reader.read([file for file, _ in listed]), strict=True):
+            record = known[file.name]
+            untouched = stamp == record.stamp and (record.pending is None or record.pending.baseline)
+            # Any other file is broken, or will come as a change.
+            if reading.fingerprint and (untouched or reading.fingerprint == record.fingerprint):
+                data = self._reader.data(file.name, reading.request)
+                changes.append(Change(file.name, record.fingerprint, record.fingerprint, data=data))
+        return changes
 
     @classmethod
     def tracked(cls, memory: Memory) -> Mapping[str, str]:

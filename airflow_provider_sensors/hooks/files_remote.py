@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.hooks.files_listing import File, Listing, encode_row
+from airflow_provider_sensors.hooks.files_listing import File, Listing, encode_row, storable
 from airflow_provider_sensors.hooks.storage import Storage, describe_error, within
 from airflow_provider_sensors.request_files.patterns import Pattern
 
@@ -117,4 +117,4 @@ def _row(name: str, info: dict[str, Any]) -> bytes:
     if isinstance(time, str):
         time = datetime.fromisoformat(time)
     seconds = time.timestamp() if isinstance(time, datetime) else time
-    return encode_row((name, info["size"] or 0, min(int(seconds * 10**9), 2**64 - 1), 0, tag))
+    return encode_row((name, info["size"] or 0, storable(int(seconds * 10**9)), 0, tag))

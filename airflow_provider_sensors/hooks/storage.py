@@ -7,6 +7,7 @@ import errno
 import os
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault, SensorError
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 # Not urlsplit: "?" and "#" are ordinary characters in a folder's or an object's name.
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<conn_id>[^/]*)@)?(?P<path>.*)", re.DOTALL)
 _LOCAL_SCHEMES = ("file", "local")
+#: For each connection, its last settings and their file system. Starting a session costs more than a listing.
+_shared: dict[tuple[int, str, str | None], tuple[str | None, AbstractFileSystem]] = {}
 
 
 def location_text(location: str | os.PathLike[str] | ObjectStoragePath) -> str:
@@ -79,6 +82,8 @@ class Storage:
             raise
         except Exception as error:
             reused, self._filesystem = self._filesystem is earlier is not None, None
+            if not isinstance(error, FileNotFoundError):
+                _shared.pop(self._key, None)
             # A session's token may simply have run out. The next look starts a new one, and its answer counts.
             raise self.explain(error, may_be_stale=reused and not self.is_local) from error
 
@@ -92,13 +97,22 @@ class Storage:
         return PassingFault(f"{self.url}: {cause}")
 
     def close(self) -> None:
-        """Let go of the file system, which then closes its connections."""
+        """Let go of the file system. Unless it is shared, it then closes its connections."""
         self._filesystem = None
+
+    @property
+    def _key(self) -> tuple[int, str, str | None]:
+        return os.getpid(), self.scheme, self.conn_id
 
     def _connect(self) -> AbstractFileSystem:
         settings = SourceHook.get_connection(self.conn_id).as_json() if self.conn_id else None
         if self._filesystem is None or settings != self._settings:
-            self._filesystem, self._settings = self._new_filesystem(), settings
+            shared_settings, filesystem = _shared.get(self._key, (None, None))
+            if filesystem is None or settings != shared_settings:
+                filesystem = self._new_filesystem()
+                if self.conn_id and filesystem.async_impl:  # The others are not for several threads.
+                    _shared[self._key] = settings, filesystem
+            self._filesystem, self._settings = filesystem, settings
         self._filesystem.invalidate_cache()
         return self._filesystem
 
@@ -114,10 +128,22 @@ class Storage:
         filesystem = get_fs(self.scheme, self.conn_id)  # Not attach(), which keeps the first credentials for good.
         filesystem.clear_instance_cache()  # fsspec would keep each instance alive.
         if "s3" in filesystem.protocol:
-            # s3fs and botocore each try five times, which makes one look at a store that is down last minutes.
-            filesystem.retries = 2
-            filesystem.config_kwargs.setdefault("retries", {"max_attempts": 0})
+            _tune_s3(filesystem)
         return filesystem
+
+
+def _tune_s3(filesystem: AbstractFileSystem) -> None:
+    from botocore.utils import parse_timestamp
+
+    def timestamp(value: Any) -> Any:
+        """botocore's own parser takes half the time of a listing."""
+        is_iso = isinstance(value, str) and value.endswith("Z")
+        return datetime.fromisoformat(value) if is_iso else parse_timestamp(value)
+
+    filesystem.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=timestamp)
+    # s3fs and botocore each try five times, which makes one look at a store that is down last minutes.
+    filesystem.retries = 2
+    filesystem.config_kwargs.setdefault("retries", {"max_attempts": 0})
 
 
 def within(timeout: float, filesystem: AbstractFileSystem) -> dict[str, Any]:

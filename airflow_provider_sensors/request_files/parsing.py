@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import re
 from collections import Counter
@@ -20,18 +19,21 @@ _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _ENDLESS_TOML_KEY = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){64}"""
 
 
+def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise BadRequest(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice")
+    return found
+
+
+_decode_json = json.JSONDecoder(object_pairs_hook=_mapping).decode
+
+
 def _json(text: str) -> Any:
-    repeated: list[str] = []
-
-    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            repeated.append(Counter(key for key, _ in pairs).most_common(1)[0][0])
-        return found
-
-    value = json.loads(text, object_pairs_hook=mapping)
-    if repeated:
-        raise BadRequest(f"the key {repeated[0]!r} appears twice")
-    return value
+    try:
+        return _decode_json(text)
+    except BadRequest:
+        json.loads(text)  # That the file is unfinished comes first.
+        raise
 
 
 def _yaml(text: str) -> Any:
@@ -43,6 +45,7 @@ def _yaml(text: str) -> Any:
 def _toml(text: str) -> Any:
     import tomllib
 
+    text = re.sub(r"\r\n?", "\n", text)
     if re.search(_ENDLESS_TOML_KEY, text):
         raise RecursionError
     return msgspec.to_builtins(tomllib.loads(text)) or None  # Dates become ISO 8601 text.
@@ -79,7 +82,7 @@ def parse_request(name: str, content: bytes) -> Any:
         raise Unfinished(problem)
     suffix = _suffix(name)
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+        text = content.decode(json.detect_encoding(content))
         value = _PARSERS[suffix](text) if text.strip() else None
     except UnicodeDecodeError as error:
         raise Unfinished(f"it is not UTF-8 text (at byte {error.start:,}); save it as UTF-8") from None

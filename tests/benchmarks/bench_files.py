@@ -25,11 +25,13 @@ LAYOUTS: dict[str, Callable[[int], str]] = {
     ", long names": lambda number: f"{'quarterly sales ' * 12}{number}.json",
     ", 50 to a subfolder": lambda number: f"{number // 1000}/{number // 50}/request-{number}.json",
 }
-# As a worker finds itself in reschedule mode: Airflow and the DAG file are loaded, and nothing else.
+# As a worker finds itself in reschedule mode: Airflow, its metrics and the DAG file are loaded, and nothing else.
 COLD_POKE = """
 import gc, pickle, sys, time
 from airflow_provider_sensors import FileRequestSensor
 sensor, store = FileRequestSensor(task_id="files", path=sys.argv[1]), pickle.load(sys.stdin.buffer)
+from airflow.sdk.observability import stats
+stats.incr("ti.start")
 gc.freeze()
 started = time.process_time()
 from airflow_provider_sensors.testing import SensorHarness
@@ -80,11 +82,10 @@ def drain(harness: SensorHarness) -> list[dict]:
     """Poke until all that is owed has been delivered."""
     items = []
     while True:
-        if batch := harness.poke():
-            harness.finish()
-        elif "to be read" not in harness.reason:
+        items += harness.poke()
+        harness.finish()
+        if "to be read" not in harness.reason:
             return items
-        items += batch
 
 
 class Race:
@@ -92,7 +93,8 @@ class Race:
 
     def __init__(self, label: str, count: int, write: Callable[[int, int], object], peer: Peer, **arguments) -> None:
         self.label, self.count, self.write, self.peer, self.edition = label, count, write, peer, 0
-        self.harness = SensorHarness(FileRequestSensor(task_id="files", **arguments))
+        limits = {"max_items": count, "max_bytes": 1 << 30}  # The peer hands over everything in one tick too.
+        self.harness = SensorHarness(FileRequestSensor(task_id="files", **limits, **arguments))
 
     def row(self, work: str, ours: Callable[[], list], expected: int, target: float, **options) -> Row:
         def check(items, runs):
@@ -184,7 +186,8 @@ def noticed(mode: str) -> Row:
 
 
 def run(quick: bool) -> Iterator[Row]:
-    yield from on_disk(100, "")
+    list(on_disk(100, ""))  # Loads both sides' code.
+    yield from on_disk(1_000, "")
     for count in [10_000] if quick else [10_000, 100_000]:
         for layout in LAYOUTS:
             yield from on_disk(count, layout)

@@ -78,6 +78,7 @@ def test_a_second_write_within_a_coarse_tick_is_found(tmp_path, write, monkeypat
         return encode_row((row[0], row[1], 10**18, 10**18))
 
     monkeypatch.setattr("airflow_provider_sensors.hooks.files_local.encode_row", whole_seconds)
+    monkeypatch.setattr("airflow_provider_sensors.hooks.files_local.storable", lambda time: 10**18)
     scan = Scans(tmp_path)
     write("a.json", "[1]")
     assert scan() == {"a.json": [1]}
@@ -245,6 +246,7 @@ def test_a_long_baseline_does_not_swallow_what_happens_meanwhile(tmp_path, write
     write("half.json", "[1")
     scan = Scans(tmp_path, pattern="*")
     assert scan(baseline=True) == {}
+    assert len(scan.hook().recall(scan.memory(), lambda key: True)) == 71
     write("new.json")
     write("69.json", "[69]")
     assert scan() | scan() | scan() == {"new.json": {}, "69.json": [69]}

@@ -42,6 +42,7 @@ def test_more_than_a_page_of_objects_and_changes_between_pokes(s3, monkeypatch):
     assert (scan(), arrivals()) == ({"0.json": [0]}, {"0.json": None})
 
     connect = Storage._new_filesystem
+    monkeypatch.setattr("airflow_provider_sensors.hooks.storage._shared", {})
 
     def second_page_fails(self):
         store = connect(self)
