@@ -117,7 +117,8 @@ class Airflow:
         self._set_paused(dag_id, False)
 
     def _set_paused(self, dag_id: str, paused: bool) -> None:
-        if self.api("PATCH", f"dags/{dag_id}", {"is_paused": paused})["asset_expression"]:
+        self.api("PATCH", f"dags/{dag_id}", {"is_paused": paused})
+        if self.api("GET", f"dags/{dag_id}/details")["asset_expression"]:
             self.parse_again(dag_id)  # Airflow starts and stops a DAG's watchers only when it parses the DAG.
 
     def parse_again(self, dag_id: str) -> None:
