@@ -8,4 +8,19 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-provider-sensors",
         "name": "Sensors",
         "description": "Sensors that remember what is done and hand changes to mapped tasks.",
+        "task-decorators": [
+            {"name": "pixi_sensor", "class-name": "airflow_provider_sensors.decorators.pixi_sensor.pixi_sensor_task"}
+        ],
+        "connection-types": [
+            {
+                "connection-type": "pixi",
+                "hook-name": "Pixi",
+                "hook-class-name": "airflow_provider_sensors.pixi.credentials.PixiHook",
+                "ui-field-behaviour": {
+                    "hidden-fields": ["port", "schema"],
+                    "relabeling": {"password": "Token or password"},
+                    "placeholders": {"host": "The channel's or index's host", "extra": '{"auth_type": "auto"}'},
+                },
+            }
+        ],
     }

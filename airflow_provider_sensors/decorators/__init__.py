@@ -1,0 +1,1 @@
+"""TaskFlow decorators, which Airflow finds through the provider's metadata."""

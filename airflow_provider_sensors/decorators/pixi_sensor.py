@@ -1,0 +1,31 @@
+"""``@task.pixi_sensor``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from airflow.sdk.bases.decorator import get_unique_task_id, task_decorator_factory
+
+from airflow_provider_sensors.pixi.source import describe
+from airflow_provider_sensors.sensors.pixi import PixiSensor
+
+
+class PixiDecoratedSensor(PixiSensor):
+    """The task that ``@task.pixi_sensor`` makes."""
+
+    custom_operator_name = "@task.pixi_sensor"
+
+    def __init__(self, *, task_id: str, **kwargs: Any) -> None:
+        super().__init__(task_id=get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group")), **kwargs)
+
+
+def pixi_sensor_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
+    """Make a sensor of a function that runs in a Pixi environment. Takes the arguments of ``PixiSensor``."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        describe(function)  # Here too, since a mapped task is not built until it runs.
+        options = {"multiple_outputs": False, **kwargs}
+        return task_decorator_factory(function, decorated_operator_class=PixiDecoratedSensor, **options)
+
+    return decorate if python_callable is None else decorate(python_callable)

@@ -1,0 +1,1 @@
+"""Runs a callable in a Pixi environment: the environment, the processes, and what crosses between them."""

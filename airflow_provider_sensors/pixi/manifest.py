@@ -1,0 +1,129 @@
+"""Turns a sensor's inline dependencies into the tables of a ``pixi.toml``."""
+
+from __future__ import annotations
+
+import platform
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+PIXI_VERSIONS = ">=0.69"
+#: A requirements file may have this many bytes.
+MAX_REQUIREMENTS = 1 << 20
+
+_MATCH_SPEC = re.compile(r"(?:(?P<channel>\S+)::)?(?P<name>\w[\w.-]*)\s*(?P<rest>[^\[\]]*)")
+_VERSION_AND_BUILD = re.compile(r"(?P<version>[^ ]*?)(?:(?: |(?<=[\w*])=)(?P<build>[\w*.+]+))?")
+_GIT = re.compile(
+    r"git\+(?P<git>\w+://[^/]*/[^@#]*)(?:@(?P<rev>[^#]+))?(?:#.*?subdirectory=(?P<subdirectory>[^&]+).*|#.*)?"
+)
+
+Packages = Mapping[str, Any] | Sequence[str] | str | None
+
+
+def tables(
+    *,
+    dependencies: Packages = None,
+    pypi: Iterable[Packages] = (),
+    channels: Sequence[str] | None = None,
+    platforms: Sequence[str] | None = None,
+    pypi_options: Mapping[str, Any] | None = None,
+    conda_pypi_map: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return the manifest, with this Python's version unless ``dependencies`` names one."""
+    for name, value in (("dependencies", dependencies), ("channels", channels), ("platforms", platforms)):
+        if isinstance(value, str):
+            raise TypeError(f"{name} must be a list, not the string {value!r}.")
+    conda = _table(dependencies.items() if isinstance(dependencies, Mapping) else map(_conda, dependencies or ()))
+    if "python" not in map(str.lower, conda):
+        conda["python"] = "{}.{}.*".format(*sys.version_info)
+    workspace: dict[str, Any] = {"channels": list(channels or ["conda-forge"]), "requires-pixi": PIXI_VERSIONS}
+    if platforms:
+        workspace["platforms"] = list(platforms)
+    # The map tells pixi which PyPI packages the conda ones already provide. Python alone provides none.
+    if conda_pypi_map is not None or len(conda) == 1:
+        workspace["conda-pypi-map"] = dict(conda_pypi_map or {})
+    manifest = {
+        "workspace": workspace,
+        "dependencies": conda,
+        "pypi-dependencies": _table(entry for packages in pypi for entry in _pypi_entries(packages)),
+        "pypi-options": dict(pypi_options or {}),
+    }
+    return {name: table for name, table in manifest.items() if table}
+
+
+def to_toml(manifest: Mapping[str, Any]) -> str:
+    """Write ``manifest``, for this machine unless it names platforms: a triggerer may differ from the worker."""
+    import tomli_w
+
+    system = "osx" if sys.platform == "darwin" else sys.platform
+    here = f"{system}-{platform.machine().replace('x86_64', '64')}"
+    return tomli_w.dumps({**manifest, "workspace": {"name": "sensor", "platforms": [here], **manifest["workspace"]}})
+
+
+def read_requirements(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_REQUIREMENTS + 1)
+        if len(content) > MAX_REQUIREMENTS:
+            raise ValueError(f"The requirements file {path} has more than {MAX_REQUIREMENTS:,} bytes.")
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"The requirements file {path} is not UTF-8. Save it as UTF-8.") from error
+    except OSError as error:
+        raise ValueError(f"Cannot read the requirements file {path}: {error.strerror}.") from error
+
+
+def _table(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for name, value in entries:
+        if table.setdefault(name, value) != value:
+            raise ValueError(f"The package {name!r} is listed twice, in different ways.")
+    return dict(sorted(table.items()))
+
+
+def _conda(spec: str) -> tuple[str, Any]:
+    match = _MATCH_SPEC.fullmatch(spec.strip())
+    rest = match and _VERSION_AND_BUILD.fullmatch(
+        re.sub(r" ?([,|]) ?|([<>=~]) ", r"\1\2", " ".join(match["rest"].split()))
+    )
+    if not match or not rest:
+        raise ValueError(
+            f"Cannot read the dependency {spec!r}. Write [channel::]name [version [build]], or use a dict."
+        )
+    entry = {"version": rest["version"] or "*", "build": rest["build"], "channel": match["channel"]}
+    return match["name"].lower(), _shortest(entry)
+
+
+def _pypi_entries(packages: Packages) -> Iterable[tuple[str, Any]]:
+    if isinstance(packages, Mapping):
+        return packages.items()
+    text = packages if isinstance(packages, str) else "\n".join(packages or ())
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
+    return [_pypi(line) for line in lines if line]
+
+
+def _pypi(line: str) -> tuple[str, Any]:
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
+    from airflow_provider_sensors.hooks.base import without_credentials
+
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:
+        raise ValueError(
+            f"Cannot read the requirement {without_credentials(line)[:200]!r}. Write name[extras]version or "
+            f"name @ URL, one on each line. Indexes go in pypi_options, and pip's other options are not supported."
+        ) from None
+    entry: dict[str, Any] = {"version": str(requirement.specifier) or "*"}
+    if url := requirement.url:
+        entry = git.groupdict() if (git := _GIT.fullmatch(url)) else {"url": url}
+    entry |= {"extras": sorted(requirement.extras), "env-markers": str(requirement.marker or "")}
+    return canonicalize_name(requirement.name), _shortest(entry)
+
+
+def _shortest(entry: dict[str, Any]) -> Any:
+    given = {key: value for key, value in entry.items() if value}
+    return given["version"] if given.keys() == {"version"} else given

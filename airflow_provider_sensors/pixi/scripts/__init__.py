@@ -1,0 +1,1 @@
+"""Scripts that run as processes of their own. They import neither Airflow nor the rest of this package."""

@@ -1,0 +1,217 @@
+"""
+Calls the user's function, once for each byte that arrives on the control socket, each time in a fork of its own.
+
+The arguments are three descriptors: the request, the file for each poke's report, and the control socket, which gets
+each poke's exit code. Where a fork would differ from a fresh process, this process makes one call itself and exits.
+
+This runs inside the environment: standard library only, Python 3.10 or newer.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import atexit
+import binascii
+import contextlib
+import gc
+import importlib
+import inspect
+import itertools
+import json
+import os
+import signal
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+#: The answer to a poke when the preloaded imports are out of date.
+STALE = b"stale"
+#: Seconds that a poke's exit handlers get, once it has reported.
+_EXIT_TIME = 1.0
+
+
+class Runner:
+    def __init__(self, request: dict[str, Any], report: int) -> None:
+        self.request, self.report_file = request, report
+        self.function = request["function"]
+        #: Goes into each report.
+        self.notes: dict[str, Any] = {}
+        self.trees: list[tuple[ast.Module, str]] = []
+        self.code: list[types.CodeType] = []
+
+    def compile(self) -> None:
+        flags = __future__.annotations.compiler_flag if self.function.get("lazy_annotations") else 0
+        for source, file in self.function.get("sources", ()):
+            tree = parse_definition(source, file)
+            self.trees.append((tree, file))
+            self.code.append(compile(tree, file, "exec", flags, dont_inherit=True))
+
+    def preload(self, preload: Any) -> Any:
+        """Run the leading imports. Return their witness, or None if this process is fit for only one poke."""
+        witness, name = preload.Witness(), self.function["name"]
+        if self.trees:
+            body = [node for tree, _ in self.trees for node in tree.body]
+            plan = preload.leading_imports(body, self.trees[-1][1], set(), name)
+        else:
+            module, _, attribute = name.partition(":")
+            plan = preload.module_imports(module, set(), attribute)
+        with witness.listening():
+            for done, (statement, file) in enumerate(itertools.islice(plan, self.request["preload"])):
+                exec(compile(ast.Module([statement], []), file, "exec", dont_inherit=True), {})
+                if objection := witness.objection():
+                    self.notes.update(preload=done, objection=f"`{ast.unparse(statement)}` {objection}")
+                    return None
+        return None if witness.stale() else witness
+
+    def serve(self, control: int, stale: Callable[[], bool]) -> None:
+        gc.freeze()  # Or each fork's collector would touch, and so copy, all that has been imported.
+        while os.read(control, 1):
+            if stale():
+                os.write(control, STALE)
+                return
+            if not (child := os.fork()):
+                os.close(control)
+                os.setpgid(0, 0)
+                if numpy_random := sys.modules.get("numpy.random"):
+                    numpy_random.seed()  # Python's own generator is seeded anew by the fork.
+                self.finish(self.call)
+            status = os.waitpid(child, 0)[1]
+            with contextlib.suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+            os.write(control, b"%d" % os.waitstatus_to_exitcode(status))
+
+    def call(self) -> dict[str, Any]:
+        function = self.load()
+        pickled = self.request["serializer"] == "pickle"
+        args, kwargs = decode(self.request["arguments"], pickled)
+        context = wanted(function, args, self.request["context"])
+        self.notes["context"] = [key for key in context if key not in kwargs]
+        result = function(*args, **(context | kwargs))
+        if inspect.isawaitable(result):
+            import asyncio
+
+            result = asyncio.run(asyncio.wait_for(result, None))
+        if type(result).__name__ == "PokeReturnValue":
+            result = {"is_done": result.is_done, "xcom_value": result.xcom_value}
+        if not (isinstance(result, dict) and result.keys() - {"xcom_value"} == {"is_done"}):
+            result = {"is_done": result}
+        done = bool(result["is_done"])
+        return {"done": done, "value": encode(result.get("xcom_value") if done else None, pickled)}
+
+    def load(self) -> Any:
+        name = self.function["name"]
+        if not self.code:
+            module_name, _, attributes = name.partition(":")
+            found = importlib.import_module(module_name)
+            for attribute in attributes.split("."):
+                found = getattr(found, attribute)
+            return found
+        module = sys.modules["pixi_callable"] = types.ModuleType("pixi_callable")
+        module.__file__ = self.code[-1].co_filename
+        for code in self.code:
+            exec(code, vars(module))
+        return getattr(module, name)
+
+    def finish(self, step: Callable[[], dict[str, Any]]) -> NoReturn:
+        """Report what ``step`` returns or raises, and exit without waiting for what it left running."""
+        code, me = 0, os.getpid()
+        try:
+            report = step()
+        except SystemExit as stop:
+            report, code = {}, stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+            if not isinstance(stop.code, int | None):
+                print(stop.code, file=sys.stderr)
+        except BaseException as error:
+            report, code = {"error": describe(error)}, 1
+        try:
+            if os.getpid() == me:  # The callable may have forked.
+                with open(self.report_file, "wb", closefd=False) as file:
+                    file.write(json.dumps(report | self.notes).encode())
+                signal.signal(signal.SIGALRM, lambda *_: os._exit(code))
+                signal.setitimer(signal.ITIMER_REAL, _EXIT_TIME)
+                atexit._run_exitfuncs()
+            sys.stdout.flush()
+        finally:
+            os._exit(code & 0xFF)
+
+
+def parse_definition(source: str, file: str) -> ast.Module:
+    """Parse a function, which may stand under ``if 1:``, without its annotations: they name what the DAG imports."""
+    tree = ast.parse(source, file)
+    if isinstance(tree.body[0], ast.If):
+        tree.body = tree.body[0].body
+    if isinstance(function := tree.body[0], ast.FunctionDef | ast.AsyncFunctionDef):
+        function.returns = None
+        for node in ast.walk(function.args):
+            if isinstance(node, ast.arg):
+                node.annotation = None
+    return tree
+
+
+def wanted(function: Callable[..., Any], args: Any, context: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of ``context`` that ``function`` takes by name and that ``args`` does not fill."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Some built-in functions have no signature.
+        return {}
+    filled = {p.name for p in parameters[: len(args)] if p.kind is p.POSITIONAL_OR_KEYWORD}
+    named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    return {key: value for key, value in context.items() if key not in filled and (takes_all or key in named)}
+
+
+def encode(value: Any, pickled: bool, default: Callable[[Any], Any] | None = None) -> str:
+    if pickled:
+        import pickle
+
+        return binascii.b2a_base64(pickle.dumps(value, protocol=5), newline=False).decode()
+    try:
+        return json.dumps(value, default=default)
+    except TypeError as error:
+        raise TypeError(f'{error}. Convert it, or set serializer="pickle".') from None
+
+
+def decode(text: str, pickled: bool) -> Any:
+    if pickled:
+        import pickle
+
+        return pickle.loads(binascii.a2b_base64(text))
+    return json.loads(text)
+
+
+def describe(error: BaseException) -> list[str]:
+    import traceback
+
+    kind, frames = type(error), error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+    return [name, str(error), "".join(traceback.format_exception(kind, error, frames))]
+
+
+def main() -> None:
+    preload = importlib.import_module("preload")
+    del sys.modules["preload"]  # The user may have a module of that name.
+    sys.path[0] = os.getcwd()
+    request, report, control = map(int, sys.argv[1:])
+    del sys.argv[1:]
+    os.set_inheritable(report, False)
+    os.set_inheritable(control, False)
+    with open(request, "rb") as file:
+        runner = Runner(json.load(file), report)
+
+    def start() -> dict[str, Any]:
+        runner.compile()
+        # Without /proc, nothing tells whether a fork is safe.
+        if os.path.isdir("/proc/self/task") and (witness := runner.preload(preload)):
+            runner.serve(control, witness.stale)
+            os._exit(0)
+        return runner.call()
+
+    runner.finish(start)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,268 @@
+"""Waits for a function that runs in a Pixi environment."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Callable, Container, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from airflow.sdk import XComArg
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
+
+from airflow_provider_sensors.errors import ConfigurationError
+from airflow_provider_sensors.pixi import manifest, source, variables
+from airflow_provider_sensors.pixi.context import json_context, plain
+from airflow_provider_sensors.pixi.scripts.runner import decode, encode
+from airflow_provider_sensors.sensors.base import CheckSensor
+from airflow_provider_sensors.waiting.deferrable import is_secret, leaves
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_provider_sensors.waiting.check import Check
+    from airflow_provider_sensors.waiting.wait import Wait
+
+#: Characters of a packed job that still fit, once encrypted, in the 64 KB that MySQL has for a trigger.
+MAX_DEFERRED_JOB = 46_000
+_INLINE = (
+    "dependencies",
+    "pypi_dependencies",
+    "requirements",
+    "channels",
+    "platforms",
+    "pypi_options",
+    "conda_pypi_map",
+)
+_CACHES = ("pixi", "uv", "pip")
+
+
+class PixiSensor(CheckSensor):
+    """
+    Waits until a callable, run in a Pixi environment, returns a true value.
+
+    Name the environment in one way: by ``pixi_project_path``, by ``pixi_toml_path``, or inline. Relative paths start
+    at the DAG file's folder.
+
+    :param python_callable: A self-contained function, or ``"module:name"`` to import from the manifest's folder.
+        Return ``{"is_done": ..., "xcom_value": ...}`` to give the task a result.
+    :param op_args: Its positional arguments (templated).
+    :param op_kwargs: Its keyword arguments (templated). Other parameters are filled from the context, by name.
+    :param serializer: How the arguments and ``xcom_value`` travel.
+    :param skip_on_exit_code: Exit codes of the callable that skip the task.
+    :param pixi_project_path: A project's folder (templated).
+    :param pixi_toml_path: A ``pixi.toml`` or ``pyproject.toml`` (templated).
+    :param environment: Which of the project's environments to use (templated).
+    :param lock_mode: Require an up-to-date lock file (``"locked"``), or use it as it is (``"frozen"``) (templated).
+    :param dependencies: Inline conda packages, as match specs or as a manifest's table.
+    :param pypi_dependencies: Inline PyPI packages, as pip's requirements or as a manifest's table (templated).
+    :param requirements: More of pip's requirements, or the path of a ``.txt`` file of them (templated).
+    :param channels: Inline channels; conda-forge by default.
+    :param platforms: Inline platforms; by default that of the machine.
+    :param pypi_options: The inline ``[pypi-options]``, such as ``{"index-url": ...}``.
+    :param conda_pypi_map: The inline ``conda-pypi-map``. With ``{}``, pixi downloads no map.
+    :param env_cache_path: Where inline environments are kept; by default in the user's cache.
+    :param cleanup_temp_manifest: Remove an inline environment after use, unless it is under ``env_cache_path``.
+    :param pixi_binary: A path, or a name on PATH.
+    :param env_vars: Environment variables, on top of all others. Not templated.
+    :param env_from_variables: Environment variables from Airflow's Variables, as ``{name: key}``.
+    :param env_from_connections: The same from connections: ``conn``, ``conn.password``, ``conn.extra.key``, ...
+    :param pixi_conn_id: One or more connections with credentials for private channels and indexes.
+    :param pixi_cache_dir_variable: A Variable that holds ``PIXI_CACHE_DIR`` (templated).
+    :param uv_cache_dir_variable: A Variable that holds ``UV_CACHE_DIR`` (templated).
+    :param pip_cache_dir_variable: A Variable that holds ``PIP_CACHE_DIR`` (templated).
+    """
+
+    template_fields: Sequence[str] = (
+        *("op_args", "op_kwargs", "pixi_project_path", "pixi_toml_path", "environment", "lock_mode"),
+        *("pypi_dependencies", "requirements", *(f"{tool}_cache_dir_variable" for tool in _CACHES)),
+    )
+    template_fields_renderers = {"op_args": "py", "op_kwargs": "py"}  # noqa: RUF012
+    shallow_copy_attrs: Sequence[str] = ("python_callable",)
+
+    def __init__(
+        self,
+        *,
+        python_callable: Callable[..., Any] | str,
+        op_args: Sequence[Any] | None = None,
+        op_kwargs: Mapping[str, Any] | None = None,
+        serializer: Literal["json", "pickle"] = "json",
+        skip_on_exit_code: int | Container[int] | None = None,
+        pixi_project_path: str | os.PathLike[str] | None = None,
+        pixi_toml_path: str | os.PathLike[str] | None = None,
+        environment: str | None = None,
+        lock_mode: str | None = None,
+        dependencies: Mapping[str, Any] | Sequence[str] | None = None,
+        pypi_dependencies: manifest.Packages = None,
+        requirements: Sequence[str] | str | os.PathLike[str] | None = None,
+        channels: Sequence[str] | None = None,
+        platforms: Sequence[str] | None = None,
+        pypi_options: Mapping[str, Any] | None = None,
+        conda_pypi_map: Mapping[str, Any] | None = None,
+        env_cache_path: str | os.PathLike[str] | None = None,
+        cleanup_temp_manifest: bool = False,
+        pixi_binary: str | os.PathLike[str] = "pixi",
+        env_vars: Mapping[str, str] | None = None,
+        env_from_variables: Mapping[str, str] | None = None,
+        env_from_connections: Mapping[str, str] | None = None,
+        pixi_conn_id: str | Sequence[str] | None = None,
+        pixi_cache_dir_variable: str | None = None,
+        uv_cache_dir_variable: str | None = None,
+        pip_cache_dir_variable: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.python_callable = python_callable
+        self.op_args = op_args or []
+        self.op_kwargs = op_kwargs or {}
+        self.serializer = serializer
+        self.skip_on_exit_code = [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code
+        self.pixi_project_path = _text(pixi_project_path)
+        self.pixi_toml_path = _text(pixi_toml_path)
+        self.environment = environment
+        self.lock_mode = lock_mode
+        self.dependencies = dependencies
+        self.pypi_dependencies = pypi_dependencies
+        self.requirements = _text(requirements)
+        self.channels = channels
+        self.platforms = platforms
+        self.pypi_options = pypi_options
+        self.conda_pypi_map = conda_pypi_map
+        self.env_cache_path = env_cache_path
+        self.cleanup_temp_manifest = cleanup_temp_manifest
+        self.pixi_binary = pixi_binary
+        self.env_vars = env_vars
+        self.env_from_variables = env_from_variables
+        self.env_from_connections = env_from_connections
+        self.pixi_conn_id = pixi_conn_id
+        self.pixi_cache_dir_variable = pixi_cache_dir_variable
+        self.uv_cache_dir_variable = uv_cache_dir_variable
+        self.pip_cache_dir_variable = pip_cache_dir_variable
+        self._check_call()
+        self._environment(rendered=False)
+
+    def make_check(self, context: Context) -> Check:
+        from airflow_provider_sensors.pixi.check import PixiCheck, pack_job
+
+        try:
+            job = self._job(context)
+        except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
+            raise ConfigurationError(str(error)) from error
+        return PixiCheck(job=pack_job(job), on_worker=True)
+
+    def check_for_triggerer(self, check: Any, wait: Wait, pause: float) -> tuple[Check, float]:
+        from airflow_provider_sensors.pixi.check import PixiCheck, pack_job
+
+        context = {key: check.job["request"]["context"][key] for key in check.context_keys}
+        self._refuse_secrets(context, ConfigurationError)
+        job = pack_job(check.job | {"request": check.job["request"] | {"context": context}})
+        if len(job) > MAX_DEFERRED_JOB:
+            raise ConfigurationError(
+                f"The function, its arguments and its context take {len(job):,} bytes when packed, and a trigger holds "
+                f'{MAX_DEFERRED_JOB:,}. Pass a path in the place of the data, or use mode="reschedule".'
+            )
+        return PixiCheck(job=job), pause
+
+    def after_trigger(self, context: Context, wait: Wait, value: Any) -> Any:
+        return decode(value, self.serializer == "pickle")
+
+    def _check_call(self) -> None:
+        source.describe(self.python_callable)
+        if self.serializer not in ("json", "pickle"):
+            raise ValueError(f'serializer must be "json" or "pickle"; got {self.serializer!r}.')
+        for name in ("env_vars", "env_from_variables", "env_from_connections"):
+            variables.check_names(name, getattr(self, name))
+        for reference in (self.env_from_connections or {}).values():
+            variables.split_reference(reference)
+        if self.deferrable:
+            # Not the tables of packages, whose keys may well be "tokenizers" or "secretstorage".
+            stored = {name: getattr(self, name) for name in ("op_args", "op_kwargs", "env_vars", "pypi_options")}
+            packages = [text for _, text in leaves([self.channels, self.pypi_dependencies, self.requirements])]
+            self._refuse_secrets(stored | {"a channel or requirement": packages}, ValueError)
+
+    def _refuse_secrets(self, stored: dict[str, Any], error: type[Exception], masked: bool = False) -> None:
+        for name, value in leaves(stored):
+            if isinstance(value, str) and (is_secret(name, value) or (masked and redact(value) != value)):
+                raise error(
+                    f"{name!r} of {self.task_id} looks like a secret, and Airflow stores a trigger's arguments. Pass "
+                    f"it through env_from_connections, env_from_variables or pixi_conn_id, or drop deferrable=True."
+                )
+
+    def _job(self, context: Context) -> dict[str, Any]:
+        args, kwargs = list(self.op_args), dict(self.op_kwargs)
+        if self.deferrable:
+            self._refuse_secrets({"op_args": args, "op_kwargs": kwargs}, ConfigurationError, masked=True)
+        # Airflow sets these on a worker only.
+        about_the_run = {name: value for name, value in os.environ.items() if name.startswith("AIRFLOW_CTX_")}
+        caches = {f"{tool.upper()}_CACHE_DIR": getattr(self, f"{tool}_cache_dir_variable") for tool in _CACHES}
+        return {
+            "request": {
+                "function": source.describe(self.python_callable),
+                "serializer": self.serializer,
+                "arguments": encode([args, kwargs], self.serializer == "pickle", plain),
+                "context": json_context(context, self.python_callable, args),
+            },
+            "environment": self._environment(rendered=True),
+            "env_vars": about_the_run | dict(self.env_vars or {}),
+            "sources": {
+                "optional": {name: key for name, key in caches.items() if key},
+                "variables": dict(self.env_from_variables or {}),
+                "connections": dict(self.env_from_connections or {}),
+            },
+            "pixi_conn_ids": [self.pixi_conn_id]
+            if isinstance(self.pixi_conn_id, str)
+            else [*(self.pixi_conn_id or ())],
+            "skip_on_exit_code": [code for code in range(-64, 256) if code in (self.skip_on_exit_code or ())],
+        }
+
+    def _environment(self, rendered: bool) -> dict[str, Any]:
+        """Return the arguments of an ``Environment``. Before rendering, only check what is known by then."""
+        paths = [name for name in ("pixi_project_path", "pixi_toml_path") if getattr(self, name) is not None]
+        inline = [name for name in _INLINE if getattr(self, name) is not None]
+        if len(paths) + bool(inline) != 1:
+            raise ValueError(
+                "Name the environment in exactly one way: pixi_project_path, pixi_toml_path, or inline dependencies, "
+                f"pypi_dependencies or requirements. Got {' and '.join(paths + inline) or 'none'}."
+            )
+        if inline and (self.environment or self.lock_mode):
+            raise ValueError("environment and lock_mode are for pixi_project_path or pixi_toml_path, not for inline.")
+        if (rendered or not _is_template(self.lock_mode)) and self.lock_mode not in (None, "", "locked", "frozen"):
+            raise ValueError(f'lock_mode must be "locked", "frozen" or None; got {self.lock_mode!r}.')
+        tables = self._inline_tables(rendered) if inline else None
+        if not rendered:
+            return {}
+        return {
+            "path": self._beside_dag(getattr(self, paths[0])) if paths else None,
+            "name": self.environment,
+            "lock_mode": self.lock_mode,
+            "inline": tables,
+            "cache_path": self.env_cache_path and self._beside_dag(self.env_cache_path),
+            "temporary": self.cleanup_temp_manifest and not self.env_cache_path,
+            "binary": os.fspath(self.pixi_binary),
+        }
+
+    def _inline_tables(self, rendered: bool) -> dict[str, Any]:
+        requirements = self.requirements
+        if isinstance(requirements, str) and requirements.lower().endswith(".txt") and "\n" not in requirements:
+            requirements = manifest.read_requirements(Path(self._beside_dag(requirements))) if rendered else None
+        return manifest.tables(
+            dependencies=self.dependencies,
+            pypi=[each for each in (self.pypi_dependencies, requirements) if rendered or not _is_template(each)],
+            channels=self.channels,
+            platforms=self.platforms,
+            pypi_options=self.pypi_options,
+            conda_pypi_map=self.conda_pypi_map,
+        )
+
+    def _beside_dag(self, path: str | os.PathLike[str]) -> str:
+        dag = self.get_dag()
+        return os.path.abspath(os.path.join(os.path.dirname(dag.fileloc) if dag else "", os.path.expanduser(path)))
+
+
+def _text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _is_template(value: Any) -> bool:
+    return any(isinstance(leaf, XComArg) or "{{" in str(leaf) or "{%" in str(leaf) for _, leaf in leaves(value))
