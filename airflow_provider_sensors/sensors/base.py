@@ -58,6 +58,9 @@ class CheckSensor(BaseSensorOperator):
         super().__init__(**kwargs)
         self.deferrable = deferrable
         self.fault_timeout = seconds(fault_timeout, "fault_timeout")
+        if self.start_date is None and getattr(self.get_dag(), "schedule", None) == "@continuous":
+            # With no start date anywhere, Airflow gives the second run the first one's logical date and never makes it.
+            self.start_date = datetime(2025, 1, 1, tzinfo=UTC)
 
     def make_check(self, context: Context) -> Check:
         """Return the check for this wait. Templates have been filled in."""
