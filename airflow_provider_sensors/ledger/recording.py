@@ -42,18 +42,21 @@ def drop_source(cursor: Cursor, source: Source) -> None:
 
 def record(cursor: Cursor, source: Source, scan: Scan | None, rules: Rules, run_id: str, now: float) -> None:
     """Queue the changes of a good read. None is a read that found the source as it was."""
-    changes = list(scan.changes) if scan else []
+    changes, others_lost, returned = (list(scan.changes), scan.others_lost, scan.returned) if scan else ([], 0, ())
     confirms = source.confirm_at is not None and (now >= source.confirm_at or run_id != source.held_by)
     expires = source.vanished is not None and now - source.vanished_since > rules.forget_after
-    touches = confirms or expires or any(change.before is None or change.after is None for change in changes)
+    touches = confirms or expires or returned or any(None in (change.before, change.after) for change in changes)
     vanished = cursor.vanished() if touches else {}
+    for name in returned:
+        vanished.pop(name, None)
     if expires:
         # A tenth early, so that a steady trickle of vanished entries does not cause a write at every look.
         vanished = {name: g for name, g in vanished.items() if g.held or now - g.at < rules.forget_after * 0.9}
     intake = Intake(source.id, vanished, now)
     lost = intake.read(changes)
     if touches:
-        if _removals(intake, vanished, lost if "removed" in rules.changes else [], confirms, source.total):
+        sudden = (len(lost) + others_lost) * 2 > source.total
+        if _removals(intake, vanished, lost if "removed" in rules.changes else [], confirms, sudden):
             source.confirm_at, source.held_by = now + rules.confirm_after, run_id
         if not any(gone.held for gone in vanished.values()):
             source.confirm_at = None
@@ -64,12 +67,12 @@ def record(cursor: Cursor, source: Source, scan: Scan | None, rules: Rules, run_
     _keep(cursor, source, scan, now)
 
 
-def _removals(intake: Intake, vanished: dict[str, Gone], lost: list[str], confirms: bool, total: int) -> bool:
+def _removals(intake: Intake, vanished: dict[str, Gone], lost: list[str], confirms: bool, sudden: bool) -> bool:
     """Deliver the removals that can be believed, and hold the others back. Say whether any were newly held."""
     held = [name for name, gone in vanished.items() if gone.held]
     if confirms:
         intake.remove(held)
-    if len(lost) * 2 <= total and (confirms or not held):
+    if not sudden and (confirms or not held):
         intake.remove(lost)
         return False
     for name in lost:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -56,6 +56,10 @@ class Scan(msgspec.Struct):
     again_in: float | None = None
     #: The baseline is not complete, so the next scan is part of it too.
     partial: bool = False
+    #: For a hook that reports only some entries: how many others have vanished, and which reported removals have come
+    #: back as such others. The first counts towards a sudden loss, and the second are no longer removed.
+    others_lost: int = 0
+    returned: Collection[str] = ()
     #: A few words to add to the look's line.
     note: str = ""
 
