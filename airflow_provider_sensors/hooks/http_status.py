@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,8 @@ from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks.base import without_credentials
 from airflow_provider_sensors.hooks.status import StatusHook, is_template
 from airflow_provider_sensors.plain import seconds
-from airflow_provider_sensors.statuses.values import Unreadable, by_key
+from airflow_provider_sensors.statuses.table import by_key
+from airflow_provider_sensors.statuses.values import Unreadable
 
 if TYPE_CHECKING:
     from airflow_provider_sensors.hooks.http import HttpClient, Reply
@@ -110,7 +112,7 @@ class HttpStatusHook(StatusHook):
                 pairs += found.items()
             else:
                 return found
-        return by_key(pairs)
+        return by_key([key for key, _ in pairs], [status for _, status in pairs])
 
     def close(self) -> None:
         if self._client:
@@ -131,17 +133,22 @@ class HttpStatusHook(StatusHook):
             raise PassingFault(f"{self._where} answered with a web page, not a status")
         return text or {}
 
+    def _json(self, reply: Reply) -> Any:
+        try:
+            return json.loads(reply.body)
+        except (ValueError, RecursionError) as error:
+            raise PassingFault(f"{self._where} did not answer with JSON that can be read: {error}") from None
+
     def _pages(self) -> Iterator[Any]:
-        url, params, seen, size = None, self.params, set(), 0
+        url, params, size = None, self.params, 0
+        seen: set[str] = set()
         for _ in range(MAX_PAGES):
             reply = self._ask(url, params)
             if (size := size + len(reply.body)) > MAX_BYTES:
                 raise ConfigurationError(f"The pages of {self._where} hold more than {MAX_BYTES:,} bytes.")
-            try:
-                page = json.loads(reply.body)
-            except (ValueError, RecursionError) as error:
-                raise PassingFault(f"{self._where} did not answer with JSON that can be read: {error}") from None
-            yield page
+            if reply.status == 204 and not seen:
+                return
+            yield (page := self._json(reply))
             following = _search(self.next_page, page) if self.next_page else reply.links.get("next", {}).get("url")
             if not following:
                 return
@@ -150,8 +157,8 @@ class HttpStatusHook(StatusHook):
             seen.add(str(following))
             if self.page_param:
                 params = {**(self.params or {}), self.page_param: following}
-            elif isinstance(following, str):
-                url, params = urljoin(reply.url, following), None
+            elif not self.next_page or re.search("[/?]", str(following)):
+                url, params = urljoin(reply.url, str(following)), None
             else:
                 raise ConfigurationError("next_page finds no URL. For a token or a number, give page_param too.")
         raise ConfigurationError(f"{self._where} has more than {MAX_PAGES:,} pages. Ask for larger ones, or filter.")
@@ -184,8 +191,8 @@ class HttpStatusHook(StatusHook):
 
 
 def _check_path(name: str, path: object) -> None:
-    # A plain field needs no parser, which would slow down the parsing of the DAG.
-    if isinstance(path, str) and not is_template(path) and not _is_field(path):
+    # Plain fields need no parser, which would slow down the parsing of the DAG.
+    if isinstance(path, str) and not is_template(path) and not all(map(_is_field, path.split("."))):
         import jmespath
 
         try:

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowException
@@ -15,7 +16,7 @@ from airflow.sdk.exceptions import AirflowException
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks.status import StatusHook
 from airflow_provider_sensors.plain import seconds
-from airflow_provider_sensors.statuses.values import Unreadable, by_key
+from airflow_provider_sensors.statuses.table import Table, by_key
 
 if TYPE_CHECKING:
     from airflow.providers.common.sql.hooks.sql import DbApiHook
@@ -63,23 +64,32 @@ class SqlStatusHook(StatusHook):
         return f"{self.conn_id} ({super().source})"
 
     def get_status(self) -> Any:
+        keys, statuses = self._columns()
+        return statuses[0] if keys is None else by_key(keys, statuses)
+
+    def read(self) -> Table:
+        if type(self).get_status is not SqlStatusHook.get_status:
+            return super().read()
+        keys, statuses = self._columns()  # A mapping of many rows would cost half as much as their query.
+        return Table.of_one(statuses[0]) if keys is None else Table.of(keys, statuses)
+
+    def _columns(self) -> tuple[list[Any] | None, list[Any]]:
+        """Return the keys and the statuses, or None and the only status."""
         database = self._database()
         with _explained(self.conn_id), contextlib.closing(database.get_conn()) as connection:
-            columns, rows = self._query(connection)
-        if columns not in (1, 2):
+            width, rows = self._query(connection)
+        if width not in (1, 2):
             raise ConfigurationError(
-                f"The query gives {columns} columns. Select one, the status, or two, a key and its status."
+                f"The query gives {width} columns. Select one, the status, or two, a key and its status."
             )
-        if rows and isinstance(rows[0], Mapping):  # The connection asks for a dict cursor.
-            rows = [tuple(row.values()) for row in rows]
-        if columns == 2 or not rows:
-            return by_key(rows)
-        if len(rows) > 1:
+        if width == 1 and len(rows) > 1:
             raise ConfigurationError(
                 f"The query gives {len(rows):,} rows of one column. Select a key before the status, or only one row."
             )
-        (status,) = rows[0]
-        return Unreadable("the column holds JSON or an array") if isinstance(status, dict | list) else status
+        if rows and isinstance(rows[0], Mapping):  # The connection asks for a dict cursor.
+            rows = [tuple(row.values()) for row in rows]
+        statuses = list(map(itemgetter(width - 1), rows))
+        return None if width == 1 and rows else list(map(itemgetter(0), rows)), statuses
 
     def _database(self) -> DbApiHook:
         from airflow.providers.common.sql.hooks.sql import DbApiHook

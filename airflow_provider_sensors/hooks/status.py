@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 from airflow_provider_sensors.errors import ConfigurationError
 from airflow_provider_sensors.hooks.base import SourceHook
-from airflow_provider_sensors.statuses.values import SINGLE, encode, encode_all
+from airflow_provider_sensors.statuses.table import Table
 from airflow_provider_sensors.waiting.deferrable import is_secret_name, without_secret_fields
 
 
@@ -60,17 +60,17 @@ class StatusHook(SourceHook):
         """Return what was recorded after ``position``, or None for a source that only knows the present."""
         return None
 
-    def read(self) -> tuple[dict[str, str], bool]:
-        """Return the encoded statuses by key, and whether the source gave a single one."""
+    def read(self) -> Table:
+        """Return what ``get_status`` gives, as the sensors need it."""
         found = self.get_status()
         if isinstance(found, Mapping):
-            return encode_all(found), False
+            return Table.of(list(found), list(found.values()))
         if isinstance(found, list | tuple | set) or inspect.isawaitable(found) or inspect.isgenerator(found):
             raise ConfigurationError(
                 f"{type(self).__name__}.get_status() returned a {type(found).__name__}. "
                 f"It must return one status, or a mapping of key to status."
             )
-        return {SINGLE: encode(found)}, True
+        return Table.of_one(found)
 
     def constructor_arguments(self) -> dict[str, Any]:
         """Count a default that is a template, such as ``day="{{ ds }}"``, as given, so that it is filled in."""

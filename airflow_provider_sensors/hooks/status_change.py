@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
-import json
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -15,6 +15,8 @@ from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.hooks.status import Journal, StatusHook
 from airflow_provider_sensors.ledger.scan import Change, EntryChange, Memory, Scan
 from airflow_provider_sensors.statuses.condition import Condition
+from airflow_provider_sensors.statuses.snapshot import Move, Snapshot, checksum, digest, followed
+from airflow_provider_sensors.statuses.table import Table
 from airflow_provider_sensors.statuses.tracker import Notes, Tracker
 from airflow_provider_sensors.statuses.values import as_json
 
@@ -22,13 +24,26 @@ from airflow_provider_sensors.statuses.values import as_json
 _RECENT = 16
 
 
-class _Bookmark(msgspec.Struct, array_like=True):
-    """The version of a journal."""
+class _Version(msgspec.Struct, omit_defaults=True):
+    """What tells, without the snapshot, that a scan would find nothing. Text in it is a digest."""
 
-    condition: str
-    position: Any
-    total: int
-    recent: list[str]
+    condition: str = ""
+    #: The stored keys, and how many they are.
+    keys: str = ""
+    total: int = 0
+    #: The last complete read: its two columns in their order, and a checksum that ignores the order.
+    read: tuple[str, ...] = ()
+    checksum: int = 0
+    #: Where the last pass over a journal ended, and some of the entries that still held there.
+    position: Any = None
+    recent: list[str] = []
+
+    @classmethod
+    def of(cls, text: str | None) -> _Version:
+        return msgspec.json.decode(text, type=cls) if text else cls()
+
+    def text(self, **changed: Any) -> str:
+        return msgspec.json.encode(msgspec.structs.replace(self, **changed)).decode()
 
 
 class StatusChangeHook(ChangeHook):
@@ -38,6 +53,7 @@ class StatusChangeHook(ChangeHook):
     :param forget_after: Seconds for which the last status of a key that has vanished is remembered.
     """
 
+    snapshot_kind = "statuses"
     worker_only = ("forget_after",)
 
     def __init__(self, *, hook: StatusHook, target_status: Any, from_status: Any, forget_after: float = 0) -> None:
@@ -45,8 +61,8 @@ class StatusChangeHook(ChangeHook):
         self.target_status = target_status
         self.from_status = from_status
         self.forget_after = forget_after
-        #: In the triggerer: a version, and how far the journal is known to hold nothing that it lacks.
-        self._quiet_until: dict[str, Any] = {}
+        #: In the triggerer: a version, and a later position up to which the journal holds nothing new.
+        self._quiet_until: dict[str | None, Any] = {}
 
     @property
     def source(self) -> str:
@@ -56,33 +72,47 @@ class StatusChangeHook(ChangeHook):
         self.hook.close()
 
     def scan(self, memory: Memory) -> Scan | None:
-        condition, bookmark = self._condition(), _bookmark(memory.version)
-        if (journal := self.hook.journal(bookmark and bookmark.position)) is not None:
-            return self._follow(journal, bookmark, condition, memory)
-        statuses, _ = self.hook.read()
-        entries, version = _encoded(statuses, condition)
-        if version == memory.version:
+        condition, last = self._condition(), _Version.of(memory.version)
+        same_condition, snapshot = last.condition == _digest(condition.listed), Snapshot(memory, last.keys)
+        if (journal := self.hook.journal(last.position)) is not None:
+            events = _from_first_news(journal, last.recent) if same_condition else journal
+            if events is None:
+                moved = journal.position != last.position
+                return Scan(last.text(position=journal.position), last.total) if moved else None
+            return self._follow(journal, events, condition, snapshot, memory)
+        table = self.hook.read()
+        if (read := (_digest(table.keys), _digest(table.statuses))) == last.read and same_condition:
             return None
-        tracker = self._tracker(condition, memory)
-        tracker.compare(statuses)
-        return _scan(tracker, version, None if tracker.notes.held else entries)
+        moves = snapshot.compare(table, read[0])
+        gained, lost = checksum((key, s) for key, _, s in moves), checksum((key, s) for key, s, _ in moves)
+        tracker, saved = self._tracker(condition, memory)
+        tracker.take(moves)
+        version = _Version(read=read, checksum=(last.checksum + gained - lost) % 2**64)
+        return _scan(version, condition, snapshot, tracker, saved)
 
     def changed(self, version: str | None) -> bool:
-        bookmark = _bookmark(version)
-        journal = self.hook.journal(bookmark and self._quiet_until.get(str(version), bookmark.position))
-        if journal is None:
-            statuses, _ = self.hook.read()
-            return bool(statuses) if version is None else _encoded(statuses, self._condition())[1] != version
-        if bookmark is None or bookmark.condition != _digest(self._condition().listed):
+        last = _Version.of(version)
+        if last.condition != _digest(self._condition().listed):
             return True
-        if any(_digest(event) not in bookmark.recent for event in journal):
-            return True
-        self._quiet_until = {str(version): journal.position}
-        return False
+        if (journal := self.hook.journal(self._quiet_until.get(version, last.position))) is not None:
+            if _from_first_news(journal, last.recent) is not None:
+                return True
+            self._quiet_until = {version: journal.position}
+            return False
+        table = self.hook.read()
+        if (_digest(table.keys), _digest(table.statuses)) == last.read:
+            return False
+        return checksum(table.mapping().items()) % 2**64 != last.checksum
 
     def recall(self, memory: Memory, wanted: Callable[[str], bool]) -> Iterable[Change]:
         judge = self._condition().judge
         return [Change(key, s, s) for key, s in self.tracked(memory).items() if judge(s).target and wanted(key)]
+
+    @classmethod
+    def tracked(cls, memory: Memory) -> Mapping[str, str]:
+        known, notes = Snapshot(memory, "").load().with_text_keys().mapping(), _notes(memory)
+        last_good = {key: good for key, (good, _) in notes.held.items()} if notes else {}
+        return {key: status for key, status in (known | last_good).items() if status is not None}
 
     def describe(self, entries: Sequence[EntryChange], data: dict[str, Any]) -> dict[str, Any]:
         (entry,) = entries
@@ -94,47 +124,60 @@ class StatusChangeHook(ChangeHook):
         except ValueError as error:
             raise ConfigurationError(str(error)) from None
 
-    def _tracker(self, condition: Condition, memory: Memory) -> Tracker:
-        saved = memory.load("notes") if memory.version else None
-        notes = msgspec.msgpack.decode(saved, type=Notes) if saved else None
-        return Tracker(condition, dict(self.tracked(memory)), notes, time.time(), self.forget_after)
+    def _tracker(self, condition: Condition, memory: Memory) -> tuple[Tracker, Notes | None]:
+        saved = _notes(memory)
+        return Tracker(condition, saved, time.time(), self.forget_after), saved
 
-    def _follow(self, journal: Journal, last: _Bookmark | None, condition: Condition, memory: Memory) -> Scan | None:
-        listed, events = _digest(condition.listed), iter(journal)
-        if last and last.condition == listed:
-            news = next((event for event in events if _digest(event) not in last.recent), None)
-            if news is None:
-                version = msgspec.json.encode(msgspec.structs.replace(last, position=journal.position)).decode()
-                return None if version == memory.version else Scan(version, last.total)
-            events = itertools.chain([news], events)
-        tracker = self._tracker(condition, memory)
-        tracker.follow(events)
-        latest = itertools.islice(reversed(tracker.known.items()), _RECENT)
-        recent = [_digest(event) for event in latest if event[0] not in tracker.notes.held]
-        version = msgspec.json.encode(_Bookmark(listed, journal.position, len(tracker.known), recent)).decode()
-        return _scan(tracker, version, None)
+    def _follow(
+        self,
+        journal: Journal,
+        events: Iterable[tuple[str, str]],
+        condition: Condition,
+        snapshot: Snapshot,
+        memory: Memory,
+    ) -> Scan:
+        known = snapshot.load().mapping()
+        latest = collections.deque(itertools.islice(reversed(known), _RECENT), _RECENT)
 
+        def noted(move: Move) -> Move:
+            latest.append(move[0])
+            return move
 
-def _scan(tracker: Tracker, version: str, entries: bytes | None) -> Scan:
-    save = {"entries": entries or msgspec.msgpack.encode(tracker.known)}
-    if tracker.notes != tracker.saved_notes:
-        save["notes"] = msgspec.msgpack.encode(tracker.notes)
-    return Scan(version, len(tracker.known), tracker.changes(), save, tracker.rejected(), note=tracker.doubt())
+        tracker, saved = self._tracker(condition, memory)
+        tracker.take(map(noted, followed(known, events)))
+        snapshot.store(Table(list(known), list(known.values())))
+        version = _Version(position=journal.position, recent=sorted({_digest((key, known[key])) for key in latest}))
+        return _scan(version, condition, snapshot, tracker, saved)
 
 
-def _bookmark(version: str | None) -> _Bookmark | None:
-    return msgspec.json.decode(version, type=_Bookmark) if version and version.startswith("[") else None
+def _scan(version: _Version, condition: Condition, snapshot: Snapshot, tracker: Tracker, saved: Notes | None) -> Scan:
+    keys, statuses, _ = snapshot.table
+    tracker.take_edit(zip(keys, statuses, strict=True))
+    if tracker.notes != saved:
+        snapshot.save["notes"] = msgspec.msgpack.encode(tracker.notes)
+    return Scan(
+        version.text(condition=_digest(condition.listed), keys=snapshot.keys_digest, total=len(keys)),
+        len(keys),
+        tracker.changes(),
+        snapshot.save,
+        tracker.rejected(),
+        others_lost=tracker.others_lost,
+        returned=tracker.returned,
+        note=condition.doubt(set(statuses[:1000])),
+    )
 
 
-def _encoded(statuses: dict[str, str], condition: Condition) -> tuple[bytes, str]:
-    """Return the snapshot of ``statuses``, and a version that does not depend on their order."""
-    import xxhash
+def _from_first_news(journal: Journal, recent: list[str]) -> Iterator[tuple[str, str]] | None:
+    """Return the journal's entries from the first that does not repeat a recent one, or None if all of them do."""
+    events = iter(journal)
+    news = next((event for event in events if _digest(event) not in recent), None)
+    return news and itertools.chain([news], events)
 
-    entries = msgspec.msgpack.encode(statuses, order="deterministic")
-    return entries, _digest(condition.listed) + xxhash.xxh3_128_hexdigest(entries)
+
+def _notes(memory: Memory) -> Notes | None:
+    saved = memory.load("notes")
+    return msgspec.msgpack.decode(saved, type=Notes) if saved else None
 
 
 def _digest(value: object) -> str:
-    import xxhash
-
-    return xxhash.xxh3_64_hexdigest(json.dumps(value).encode())
+    return digest(msgspec.msgpack.encode(value))

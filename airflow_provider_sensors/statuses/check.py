@@ -52,7 +52,8 @@ class StatusCheck(Check):
         # The keys that are in a from_status, or in the target straight after one.
         on_course = set(wait.memo.get("on_course", ()))
         if (journal := self.hook.journal(wait.memo.get("position"))) is None:
-            statuses, single = self.hook.read()
+            table = self.hook.read()
+            statuses, single = table.with_text_keys().mapping(), table.single
             self._steer(on_course, statuses.items() if self.condition.needs_origin else ())
             memo = {}
         else:

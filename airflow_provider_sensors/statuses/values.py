@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import datetime as dt
 import json
-from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from typing import Any, NamedTuple
@@ -84,26 +83,6 @@ def shown(status: str) -> str:
     return one_line(str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False), 80)
 
 
-def by_key(pairs: Sequence[Sequence[Any]]) -> dict[Any, Any]:
-    """Return pairs of key and status as a mapping, in which a key that has different statuses is ``Unreadable``."""
-    found: dict[Any, Any] = dict(pairs)  # type: ignore[arg-type]
-    if len(found) < len(pairs):
-        twice = Unreadable("the source lists this key more than once, with different statuses")
-        found.update({key: twice for key, status in pairs if status != found[key]})
-    return found
-
-
-def encode_all(found: Mapping[Any, Any]) -> dict[str, str]:
-    """Return ``found`` with its keys and statuses as text. The usual cases run no Python code for each key."""
-    keys, statuses = _keys(found), _statuses(found.values())
-    if keys is None:
-        pairs = [encode_entry(key, status) for key, status in found.items()]
-        return {key: encode(s) if isinstance(s, Unreadable) else s for key, s in by_key(pairs).items()}
-    if keys is found and statuses is None and isinstance(found, dict):
-        return found
-    return dict(zip(keys, statuses or found.values(), strict=True))
-
-
 def encode_entry(key: Any, status: Any) -> tuple[str, str]:
     """Return one key and its status as text. A key that could not be delivered makes the status unreadable."""
     if key is None:
@@ -113,23 +92,3 @@ def encode_entry(key: Any, status: Any) -> tuple[str, str]:
     return (
         (one_line(text), encode(Unreadable(f"the key is unusable: {problem}"))) if problem else (text, encode(status))
     )
-
-
-def _keys(found: Mapping[Any, Any]) -> Iterable[str] | None:
-    """Return the keys as text, or None if they must be looked at one by one."""
-    kinds = set(map(type, found))
-    if kinds in ({int}, {UUID}):
-        return map(str, found)
-    if kinds != {str} or max(map(len, found)) > MAX_LENGTH:
-        return None
-    joined = "".join(found)
-    return found if (joined.isascii() and "\0" not in joined) or not xcom_problem(joined) else None
-
-
-def _statuses(values: Iterable[Any]) -> Iterable[str] | None:
-    """Return the statuses as text, or None if they are that already."""
-    kinds = set(map(type, values))
-    if not (kinds <= {str, int, type(None)} or kinds <= {str, bool, type(None)}):
-        return map(encode, values)  # No table: it would take 1, 1.0 and True for one status.
-    table = {value: encode(value) for value in set(values)}
-    return None if all(value is text for value, text in table.items()) else map(table.__getitem__, values)

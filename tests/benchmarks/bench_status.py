@@ -69,8 +69,8 @@ def _http():
         _connection("api", conn_type="http", host=server.url),
         mock.patch.dict(os.environ, REQUESTS_CA_BUNDLE=server.ca_file),
     ):
-        hook = HttpStatusHook(conn_id="api", endpoint="job", status="job.state")
-        ours = StatusSensor(task_id="ours", hook=hook, target_status="done")
+        hooks = [HttpStatusHook(conn_id="api", endpoint="job", status="job.state") for _ in range(2)]
+        ours, cold = (StatusSensor(task_id="ours", hook=hook, target_status="done") for hook in hooks)
         stock = HttpSensor(
             task_id="stock",
             http_conn_id="api",
@@ -88,15 +88,13 @@ def _http():
             wait = ours.new_wait()
             pokes = (
                 lambda: wait.attempt(check.look, ours.log).done,
-                lambda: bool(ours.poke({})),
+                lambda: bool(cold.poke({})),
                 lambda: stock.poke({}),
             )
             sides = [_times(20, poke) for poke in pokes]
-            # The last side of a round has closed nothing of the first's: each has a hook of its own.
-            check.hook = hook.rendered(lambda value: value)
             kept, fresh, peer = interleaved(*sides, before=flip, check=right, clock=time.perf_counter)
     yield Row("HTTP poke over TLS; peer: HttpSensor", kept / 20, peer / 20, 2)
-    yield Row("HTTP poke over TLS, first of a process; peer: HttpSensor", fresh / 20, peer / 20)
+    yield Row("HTTP poke over TLS, on a new connection; peer: HttpSensor", fresh / 20, peer / 20)
 
 
 def _tables(folder, sizes):

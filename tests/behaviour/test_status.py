@@ -1,0 +1,134 @@
+"""The status sensors do the same in all three modes."""
+
+import datetime as dt
+import json
+from decimal import Decimal
+
+import duckdb
+import pytest
+from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
+
+from airflow_provider_sensors import (
+    ConfigurationError,
+    HttpStatusHook,
+    LogStatusHook,
+    PassingFault,
+    SqlStatusHook,
+    StatusChangeSensor,
+    StatusSensor,
+)
+from airflow_provider_sensors.errors import FailureStatus, SourceUnavailable
+from tests.support.http import Answer, Server, in_turn
+from tests.support.modes import MODES, Driver
+from tests.support.statuses import MemoryHook, Source, append
+
+PATTERN = r"job (?P<key>\w+) (?P<status>\w+)"
+
+
+@pytest.fixture(params=MODES)
+def driver(request):
+    return Driver(request.param)
+
+
+def sensor(hook, kind=StatusSensor, **options):
+    options = {"task_id": "s", "target_status": "done", "poke_interval": 0.01, "timeout": 20, **options}
+    return lambda **mode: kind(hook=hook, **options, **mode)
+
+
+def pairs(items):
+    return [(item["partition_key"], item["status"]) for item in items]
+
+
+def test_a_status_that_was_seen_counts_even_if_it_is_gone_at_once(driver):
+    assert pairs(driver.run(sensor(Source("open", "open", "done", "open").hook()))) == [(None, "done")]
+
+
+def test_a_transition_is_remembered_from_look_to_look(driver):
+    source = Source("done", "running", PassingFault("down"), "done", "never read")
+    assert pairs(driver.run(sensor(source.hook(), from_status="running"))) == [(None, "done")]
+    assert len(driver.reasons) == 4
+
+
+def test_dates_decimals_and_templates_in_outside_text_survive(driver):
+    source = Source({}, {"{{ 7 * 7 }}": Decimal("1.50"), 2: dt.date(2027, 1, 2), 3: "open"})
+    items = driver.run(sensor(source.hook(), target_status=[Decimal("1.5"), dt.date(2027, 1, 2)], require="any"))
+    assert pairs(items) == [("2", "2027-01-02"), ("{{ 7 * 7 }}", "1.50")]
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "message"),
+    [("cancelled", FailureStatus, 'The status is "cancelled"'), ("DONE", ConfigurationError, "letter case")],
+)
+def test_what_fails_at_once_does_so_under_soft_fail_too(driver, status, error, message):
+    with pytest.raises(error, match=message):
+        driver.run(sensor(Source("open", status).hook(), failure_status="cancelled", soft_fail=True))
+
+
+@pytest.mark.parametrize(("soft_fail", "error"), [(False, AirflowSensorTimeout), (True, AirflowSkipException)])
+def test_a_time_out_says_what_was_last_seen(driver, soft_fail, error):
+    with pytest.raises(error, match='the status is "stuck"'):
+        driver.run(sensor(Source("stuck").hook(), timeout=0.1, soft_fail=soft_fail))
+
+
+def test_a_lasting_fault_is_no_skip(driver):
+    with pytest.raises(SourceUnavailable, match="down"):
+        driver.run(sensor(Source("open", PassingFault("down")).hook(), fault_timeout=0, soft_fail=True))
+
+
+def test_one_hook_serves_all_the_looks_of_a_process(driver, monkeypatch):
+    hooks, get_status = [], MemoryHook.get_status
+    monkeypatch.setattr(MemoryHook, "get_status", lambda self: hooks.append(self) or get_status(self))
+    driver.run(sensor(Source("a", "b", "c", "done").hook()))
+    assert len(set(map(id, hooks))) == {"poke": 1, "deferred": 2, "reschedule": 4}[driver.mode]
+
+
+def test_a_log_is_read_once_from_the_start_of_the_wait_through_a_rotation(driver, tmp_path):
+    log = tmp_path / "app.log"
+    append(log, "job old done\n")
+
+    def write(look):
+        if look == 3:
+            log.rename(tmp_path / "app.log.1")
+        append(log, ["job a open\njob b open\n", "job a done\n", "job b do", "ne\n"][look - 1])
+
+    hook = LogStatusHook(path=str(tmp_path / "{{ name }}.log"), pattern=PATTERN, new_lines_only=True)
+    items = driver.run(sensor(hook, from_status="open"), write, {"name": "app"})
+    assert pairs(items) == [("a", "done"), ("b", "done")]
+
+
+def test_every_http_argument_is_used_and_no_secret_is_stored(driver, monkeypatch):
+    with Server() as server:
+        connection = {"conn_type": "http", "host": server.url, "extra": {"X-Token": "hunter2"}}
+        monkeypatch.setenv("AIRFLOW_CONN_MODES_API", json.dumps(connection))
+        server.routes["/job"] = in_turn({"state": "open"}, Answer(status=503), {"state": "done"})
+        hook = HttpStatusHook(conn_id="modes_api", endpoint="job", status="state", method="POST", json={"id": 7})
+        assert pairs(driver.run(sensor(hook))) == [(None, "done")]
+    assert {(r.method, r.body, r.headers["X-Token"]) for r in server.requests} == {("POST", b'{"id": 7}', "hunter2")}
+    assert "hunter2" not in str(driver.trigger_arguments)
+
+
+def test_rows_are_delivered_each_time_they_enter_the_target(driver, tmp_path, monkeypatch):
+    def sql(statement):
+        with duckdb.connect(tmp_path / "db") as database:
+            database.execute(statement)
+
+    def update(look):
+        sql(f"UPDATE jobs SET state = '{'open' if look < 4 else 'done'}' WHERE id = 1")
+
+    monkeypatch.setenv("AIRFLOW_CONN_MODES_DB", json.dumps({"conn_type": "duckdb", "host": str(tmp_path / "db")}))
+    sql("CREATE TABLE jobs AS SELECT range AS id, 'done' AS state, DATE '2027-01-02' AS day FROM range(2)")
+    query = "SELECT id, state FROM jobs WHERE day = ?"
+    make = sensor(SqlStatusHook(conn_id="modes_db", sql=query, parameters=[dt.date(2027, 1, 2)]), StatusChangeSensor)
+    assert pairs(driver.run(make)) == [("0", "done"), ("1", "done")]
+    driver.finish()
+    (item,) = driver.run(make, update)
+    assert (item["partition_key"], item["previous"], item["status"]) == ("1", "open", "done")
+
+
+def test_noise_in_a_log_starts_no_worker(driver, tmp_path):
+    def write(look):
+        append(tmp_path / "app.log", "noise\n" if look < 5 else "job a done\njob a taken\n")
+
+    hook = LogStatusHook(path=tmp_path / "app.log", pattern=PATTERN)
+    assert pairs(driver.run(sensor(hook, StatusChangeSensor), write)) == [("a", "done")]
+    assert driver.worker_starts == {"poke": 1, "deferred": 2, "reschedule": 6}[driver.mode]

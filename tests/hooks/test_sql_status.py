@@ -1,0 +1,178 @@
+import datetime as dt
+import json
+import subprocess
+import sys
+import uuid
+from decimal import Decimal
+from types import SimpleNamespace
+
+import duckdb
+import pytest
+
+from airflow_provider_sensors import ConfigurationError, PassingFault, SqlStatusHook
+from tests.support.postgres import Postgres
+from tests.support.statuses import delivered, following, waiting
+
+JOBS = "SELECT id, state FROM jobs"
+
+
+@pytest.fixture
+def connect(monkeypatch):
+    def define(**fields):
+        conn_id = f"db_{uuid.uuid4().hex}"
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(fields))
+        return lambda sql, **options: SqlStatusHook(conn_id=conn_id, sql=sql, **options)
+
+    return define
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as postgres:
+        login = {"login": postgres.user, "password": postgres.password}
+        postgres.fields = {"conn_type": "postgres", "host": postgres.host, "port": postgres.port, **login}
+        yield postgres
+
+
+@pytest.fixture
+def duck(connect, tmp_path):
+    def run(statement):
+        with duckdb.connect(path) as database:
+            database.execute(statement)
+
+    path = tmp_path / "jobs.duckdb"
+    return SimpleNamespace(path=path, run=run, hook=connect(conn_type="duckdb", host=str(path)), mark="?")
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def db(request, connect):
+    if request.param == "duckdb":
+        db = request.getfixturevalue("duck")
+    else:
+        postgres = request.getfixturevalue("postgres")
+        db = SimpleNamespace(run=postgres.sql, hook=connect(**postgres.fields), mark="%s")
+    db.run("DROP TABLE IF EXISTS jobs; CREATE TABLE jobs (id int, state text)")
+    db.run("INSERT INTO jobs VALUES (1, 'done'), (2, 'open'), (3, NULL)")
+    return db
+
+
+def test_rows_that_enter_a_state(db):
+    harness = following(db.hook(JOBS), target_status="done")
+    assert delivered(harness) == {"1": (None, "done")}
+    db.run("UPDATE jobs SET state = 'done'")
+    assert [delivered(harness), delivered(harness)] == [{"2": ("open", "done"), "3": (None, "done")}, {}]
+
+
+def test_no_row_is_not_null(db):
+    def poke(job):
+        return waiting(db.hook(f"SELECT state FROM jobs WHERE id = {db.mark}", parameters=[job]), [None]).poke()
+
+    assert (poke(3), poke(4)) == ([{"partition_key": None, "status": None}], [])
+
+
+def test_parameters_are_templated_and_bound(db):
+    text = "'; DROP TABLE jobs; -- {{ 1 }} 100%"
+    hook = db.hook(f"SELECT {db.mark} || '', 'done'", parameters=["{{ text }}"])
+    assert waiting(hook, context={"text": text}).poke() == [{"partition_key": text, "status": "done"}]
+    assert len(db.hook(f"{JOBS} WHERE state LIKE 'd%'").get_status()) == 1
+
+
+def test_dates_and_decimals_survive(db):
+    hook = db.hook("SELECT DATE '2027-01-02', 12345678901234567890.10")
+    assert hook.get_status() == {dt.date(2027, 1, 2): Decimal("12345678901234567890.10")}
+    assert delivered(following(hook)) == {"2027-01-02": (None, "12345678901234567890.10")}
+    hook = db.hook("SELECT TIMESTAMP '2027-01-02 03:04:05'")
+    assert waiting(hook, dt.datetime(2027, 1, 2, 3, 4, 5)).poke()[0]["status"] == "2027-01-02T03:04:05"
+
+
+def test_a_key_with_two_statuses_is_rejected_until_mended(db):
+    db.run("INSERT INTO jobs VALUES (1, 'done'), (2, 'done')")
+    harness = following(db.hook(JOBS), target_status="done")
+    assert list(delivered(harness)) == ["1"]
+    assert "more than once" in harness.rejected["2"]
+    with pytest.raises(ConfigurationError, match="more than once"):
+        waiting(db.hook(JOBS)).poke()
+    db.run("DELETE FROM jobs WHERE state = 'open'")
+    assert list(delivered(harness)) == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("SELECT 1, 2, 3", "3 columns"),
+        ("SELECT state FROM jobs", "3 rows of one column"),
+        ("SELECT state FROM nowhere", "nowhere"),
+        ("SELEKT 1", "syntax error"),
+    ],
+)
+def test_a_wrong_query_fails_at_once(db, sql, message):
+    with pytest.raises(ConfigurationError, match=message):
+        db.hook(sql).get_status()
+
+
+def test_nothing_is_written(db):
+    with pytest.raises(ConfigurationError):
+        db.hook("DELETE FROM jobs").get_status()
+    assert len(db.hook(JOBS).get_status()) == 3
+
+
+def test_a_slow_query_is_cancelled(db):
+    slow = (
+        "SELECT count(*) FROM generate_series(1, 100000) a (x), generate_series(1, 1000000) b (y) WHERE x * 1.5 + y < 0"
+    )
+    with pytest.raises(PassingFault, match=r"more than 0\.1 s"):
+        db.hook(slow, timeout=0.1).get_status()
+
+
+def test_a_missing_duckdb_file_is_not_created(duck):
+    with pytest.raises(PassingFault, match="does not exist"):
+        duck.hook(JOBS).get_status()
+    assert list(duck.path.parent.iterdir()) == []
+
+
+def test_a_duckdb_writer_means_not_yet_and_is_never_kept_out(duck):
+    duck.run("CREATE TABLE jobs AS SELECT 1 AS id, 'open' AS state")
+    hook = duck.hook(JOBS)
+    assert hook.get_status() == {1: "open"}
+    code = f"import duckdb; d = duckdb.connect({str(duck.path)!r}); print(flush=True); d.execute(input())"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline()
+        with pytest.raises(PassingFault, match="lock"):
+            hook.get_status()
+        writer.communicate(b"UPDATE jobs SET state = 'done'\n")
+    assert hook.get_status() == {1: "done"}
+
+
+def test_duckdb_in_memory_can_query_files(connect, tmp_path):
+    hook = connect(conn_type="duckdb")("SELECT * FROM read_csv(?)", parameters=[str(tmp_path / "jobs.csv")])
+    with pytest.raises(PassingFault):
+        hook.get_status()
+    (tmp_path / "jobs.csv").write_text("id,state\n1,done\n")
+    assert hook.get_status() == {1: "done"}
+
+
+def test_postgres_with_a_dict_cursor_leaves_no_session(postgres, connect):
+    hook = connect(**postgres.fields, extra={"cursor": "dictcursor", "application_name": "sensor"})
+    assert hook("SELECT 1 AS id, 'done' AS state").get_status() == {1: "done"}
+    postgres.sql("SELECT pg_sleep(0.1)")
+    assert postgres.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'sensor'") == [(0,)]
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"password": "hunter2"}, {"schema": "nowhere"}, {"conn_type": "http"}, {"conn_type": "x"}]
+)
+def test_wrong_settings_fail_at_once(postgres, connect, wrong):
+    with pytest.raises(ConfigurationError) as error:
+        connect(**postgres.fields | wrong)("SELECT 1").get_status()
+    assert "hunter2" not in str(error.value)
+
+
+def test_an_outage_passes(postgres, connect):
+    hook = connect(**postgres.fields)("SELECT 1")
+    postgres.stop()
+    try:
+        with pytest.raises(PassingFault):
+            hook.get_status()
+    finally:
+        postgres.start()
+    assert hook.get_status() == 1
