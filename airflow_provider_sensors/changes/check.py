@@ -14,7 +14,7 @@ from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.ledger import delivering, inbox, recording
 from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.model import Delivery
+from airflow_provider_sensors.ledger.model import Command, Delivery
 from airflow_provider_sensors.ledger.rules import Rules
 from airflow_provider_sensors.ledger.scan import Scan
 from airflow_provider_sensors.ledger.settling import Settled, settle
@@ -55,8 +55,10 @@ class ChangeCheck(Check):
 
     def _look(self, wait: Wait) -> Look:
         self.progressed = False
-        host, cursor = self._host, self._open(wait)
+        host = self._host
+        cursor, commands = self._open(wait)
         settled = settle(cursor, host.run, host.runs, self._rules, host.now())
+        self._obey(cursor, commands)  # After settling, so that they reach what the operator saw fail.
         for item in settled.newly_quarantined[:_NAMED_IN_LOG]:
             self._warn(f"Quarantined {item.key!r} after {item.failures} attempts: {item.why}")
         if earlier := delivering.earlier_delivery(cursor, host.run):
@@ -69,18 +71,23 @@ class ChangeCheck(Check):
         reason = "; ".join(filter(None, [_delivered(batch), summary(cursor.counts()), note]))
         return Look(reason, True, batch) if batch else self._idle(cursor, settled, reason)
 
-    def _open(self, wait: Wait) -> Cursor:
+    def _open(self, wait: Wait) -> tuple[Cursor, list[Command]]:
+        """Open the cursor, start over if an operator asked for that, and return the commands that came after."""
         host, cursor = self._host, Cursor(self._host.store)
         commands = inbox.pending(host.store, cursor.state.applied)
         self._applied = commands[-1].id if commands else cursor.state.applied
-        if not cursor.exists and all(command.action in ("retry", "dismiss") for command in commands):
+        restart = max((n for n, command in enumerate(commands, 1) if inbox.starts_over(command)), default=0)
+        if not cursor.exists and not restart:
             cursor.state.baseline = self._baseline
             if wait.memo.get("had_cursor") or host.had_cursor():
                 self._report_lost_cursor()
+        self._obey(cursor, commands[:restart])
+        return cursor, commands[restart:]
+
+    def _obey(self, cursor: Cursor, commands: list[Command]) -> None:
         for command in commands:
             self._log.info("Taking up an operator's command: %s", command.action)
-            inbox.apply(cursor, command, host.now())
-        return cursor
+            inbox.apply(cursor, command, self._host.now())
 
     def _report_lost_cursor(self) -> None:
         lost = "This task has run before, but its cursor is gone. Airflow deletes it while no DAG names its asset."

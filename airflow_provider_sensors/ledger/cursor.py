@@ -62,9 +62,8 @@ class Cursor:
         """Store the state if it has changed, and say whether it had."""
         for pool in self.pools:
             pool.flush()
-        root = msgspec.msgpack.encode(self.state)
-        if changed := root != self._root:
-            self.storage.commit(root)
+        if changed := self._root is None or self.state != msgspec.msgpack.decode(self._root, type=State):
+            self.storage.commit(root := msgspec.msgpack.encode(self.state))
             self._root = root
         return changed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import json
 import re
 import time
 from collections.abc import Callable
@@ -41,10 +42,10 @@ def post(store: Store, command: Command, backup: bytes | None = None) -> None:
             backup=storage.put(backup, inline_up_to=0) if backup else None,
         )
     )
-    if len(msgspec.json.encode(commands).decode().encode("ascii", "backslashreplace")) > MAX_INBOX_BYTES * 0.9:
+    if len(json.dumps(value := msgspec.to_builtins(commands))) > MAX_INBOX_BYTES:
         raise ValueError("Too many keys are waiting for the sensor's next look. Use a pattern, or try again after it.")
     storage.write_parts()
-    store.set(INBOX, msgspec.to_builtins(commands))
+    store.set(INBOX, value)
 
 
 def selector(command: Command) -> Callable[[str], bool]:
@@ -54,11 +55,15 @@ def selector(command: Command) -> Callable[[str], bool]:
     return lambda key: key in keys or bool(match and match(key))
 
 
+def starts_over(command: Command) -> bool:
+    return command.action not in ("retry", "dismiss")
+
+
 def apply(cursor: Cursor, command: Command, now: float) -> None:
-    if command.action in ("retry", "dismiss"):
-        _retry_or_dismiss(cursor, command, now)
-    else:
+    if starts_over(command):
         _start_over(cursor, command)
+    else:
+        _retry_or_dismiss(cursor, command, now)
     cursor.state.applied = command.id
 
 

@@ -170,6 +170,5 @@ def _joined(refs: Iterable[Ref]) -> list[Ref]:
 
 def _damaged(cause: Exception) -> CursorError:
     return CursorError(
-        f"The cursor is damaged ({cause}). Clear the state store of its asset, then use `airflow sensors import` "
-        f"or `airflow sensors reset`."
+        f"The cursor is damaged ({cause}). Use `airflow sensors import` or `airflow sensors reset` to replace it."
     )

@@ -1,0 +1,178 @@
+"""The guarantees that involve Airflow's runs, in all three modes."""
+
+from unittest import mock
+
+import pytest
+from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
+
+from airflow_provider_sensors import ConfigurationError, PassingFault
+from airflow_provider_sensors.changes import doorbell
+from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.ledger import inbox
+from airflow_provider_sensors.ledger.model import Command
+from airflow_provider_sensors.sensors import change
+from tests.support.modes import MODES, Driver
+from tests.support.sources import DictHook, from_look, keys, sensor_on
+
+
+def assert_idle(driver, source, **settings):
+    with pytest.raises(AirflowSensorTimeout):
+        driver.run(sensor_on(source, **settings, timeout=0.05))
+
+
+@pytest.fixture(params=MODES)
+def driver(request):
+    return Driver(request.param)
+
+
+@pytest.fixture
+def source():
+    return {"a": "1", "b": "1"}
+
+
+@pytest.fixture
+def hook(source):
+    return DictHook.of(source)
+
+
+def test_only_what_failed_comes_back_and_the_sensor_wakes_for_it(driver, hook):
+    make = sensor_on(hook, redelivery_delay=0.3, poke_interval=3600, timeout=7200)
+    first = driver.run(make)
+    driver.finish(failed=["b"])
+    assert driver.run(make) == [{**first[1], "attempt": 2}]
+    driver.finish()
+    assert_idle(driver, hook)
+
+
+def test_a_backlog_needs_no_further_change(driver, hook):
+    assert [keys(driver.run(sensor_on(hook, max_items=1))) for _ in range(2)] == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize("ending", ["failed", "deleted", "timed out"])
+def test_a_waiting_sensor_wakes_for_an_overlapping_run_that_ends_badly(driver, hook, ending):
+    make = sensor_on(hook, redelivery_delay=0)
+    driver.run(make)
+    first = driver.run_id
+
+    def end(look):
+        if look == 3 and ending == "failed":
+            driver.finish(failed=["b"])
+        elif look == 3 and ending == "deleted":
+            del driver.api.runs[first], driver.api.tasks[first]
+        elif look == 3:
+            driver.api.tasks[first].update(work_0="success", work_1="skipped")
+            driver.api.runs[first] = "failed"
+
+    expected = {"failed": [("b", 2)], "deleted": [("a", 1), ("b", 1)], "timed out": [("b", 1)]}[ending]
+    assert [(item["partition_key"], item["attempt"]) for item in driver.run(make, end)] == expected
+
+
+def test_a_key_in_flight_is_followed_by_its_newest_version(driver, hook, source):
+    driver.run(sensor_on(hook))
+    steps = {1: lambda: source.update(a="2"), 3: lambda: source.update(a="3"), 6: driver.finish}
+    items = driver.run(sensor_on(hook), lambda n: steps.get(n, bool)())
+    assert [item["entries"] for item in items] == [[["a", "1", "3"]]]
+
+
+@pytest.mark.parametrize("settled", [False, True])
+def test_a_cleared_sensor_repeats_its_batch(driver, hook, source, settled):
+    batch, first = driver.run(sensor_on(hook)), driver.run_id
+    driver.finish()
+    source["c"] = "1"
+    if settled:
+        driver.run(sensor_on(hook))
+    assert driver.run(sensor_on(hook), clear=first) == batch
+
+
+def test_a_replay_waits_for_a_run_that_has_its_keys(driver, hook, source):
+    batch, first = driver.run(sensor_on(hook)), driver.run_id
+    driver.finish()
+    source["a"] = "2"
+    driver.run(sensor_on(hook))
+    assert driver.run(sensor_on(hook), lambda n: n == 2 and driver.finish(), clear=first) == batch
+    assert any("has some of its keys" in reason for reason in driver.reasons)
+
+
+@pytest.mark.parametrize("by", ["clearing the sensor", "clearing the task"])
+def test_a_failure_that_was_mended_by_hand_is_not_delivered_again(driver, hook, by):
+    driver.run(sensor_on(hook, redelivery_delay=1))
+    first = driver.run_id
+    driver.finish(failed=["b"])
+    assert_idle(driver, hook, redelivery_delay=1)
+    if by == "clearing the sensor":
+        driver.run(sensor_on(hook), clear=first)
+    else:
+        driver.open_runs[first] = ["a", "b"]
+    driver.finish()
+    with pytest.raises(AirflowSensorTimeout):
+        driver.run(sensor_on(hook, timeout=1.1))
+
+
+def test_a_waiting_sensor_gives_way_to_a_run_that_must_start_again(driver, hook):
+    batch, first = driver.run(sensor_on(hook)), driver.run_id
+    with pytest.raises(AirflowSkipException, match="giving way"):
+        driver.run(sensor_on(hook), lambda n: n == 2 and driver.api.tasks[first].update(s="up_for_retry"))
+    assert driver.run(sensor_on(hook), clear=first) == batch
+
+
+def test_a_backlog_goes_out_while_the_source_is_down(driver, hook, source):
+    driver.run(sensor_on(hook, max_items=1))
+    source["raise"] = PassingFault("503")
+    assert keys(driver.run(sensor_on(hook))) == ["b"]
+    assert "503" in driver.reasons[-1]
+
+
+def test_a_look_of_the_same_wait_confirms_a_mass_removal_only_after_an_interval(driver, hook, source):
+    make = sensor_on(hook, changes=["added", "removed"], poke_interval=0.2)
+    driver.run(make)
+    driver.finish()
+    source.clear()
+    assert [item["change"] for item in driver.run(make)] == ["removed", "removed"]
+    assert any("must confirm" in reason for reason in driver.reasons)
+
+
+def test_a_lost_cursor_delivers_everything_under_process(driver, hook):
+    driver.run(sensor_on(hook))
+    driver.finish()
+    driver.store.clear()
+    with mock.patch.object(change.ChangeSensor, "log") as log:
+        assert keys(driver.run(sensor_on(hook))) == ["a", "b"]
+    assert "its cursor is gone" in str(log.warning.call_args)
+
+
+def test_a_lost_baseline_fails_until_an_operator_chooses(driver, hook):
+    assert_idle(driver, hook, first_run="baseline")
+    driver.store.clear()
+    for _ in range(2):
+        with pytest.raises(CursorError, match="airflow sensors reset dag s --to baseline"):
+            driver.run(sensor_on(hook, first_run="baseline", soft_fail=True))
+    inbox.post(driver.store, Command("baseline"))
+    assert_idle(driver, hook, first_run="baseline")
+
+
+def test_a_baseline_lost_in_the_middle_of_its_first_wait_fails_too(driver, hook, source):
+    with pytest.raises(CursorError):
+        driver.run(sensor_on(hook, first_run="baseline"), lambda n: (driver.store.clear(), source.update(c="1")))
+
+
+def test_a_first_run_that_never_got_a_baseline_is_no_lost_cursor(driver, hook, source):
+    source["raise"] = ConfigurationError("wrong password")
+    with pytest.raises(ConfigurationError):
+        driver.run(sensor_on(hook, first_run="baseline"))
+    del source["raise"]
+    assert keys(driver.run(sensor_on(hook, first_run="baseline"), lambda n: source.update(c="1"))) == ["c"]
+
+
+@pytest.mark.parametrize(("mode", "interval"), [("poke", 3600), ("deferred", 0.01)])
+def test_a_command_reaches_a_waiting_sensor(mode, interval, hook, monkeypatch):
+    monkeypatch.setattr(change, "_INBOX_POLL", 0.01)
+    monkeypatch.setattr(doorbell, "_REREAD_AFTER", 0)
+    driver = Driver(mode)
+    make = sensor_on(hook, first_run="baseline", poke_interval=interval, timeout=7200)
+    assert keys(driver.run(make, lambda n: n == 1 and inbox.post(driver.store, Command("retry", keys=["b"])))) == ["b"]
+
+
+def test_an_idle_deferred_sensor_needs_no_worker(hook, source):
+    driver = Driver("deferred")
+    driver.run(sensor_on(hook, first_run="baseline"), from_look(20, source, {"a": "2"}))
+    assert driver.worker_starts == 2

@@ -1,0 +1,249 @@
+"""The ledger's rules, one at a time, as a user of the harness sees them."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from airflow_provider_sensors import ChangeSensor, Entry
+from airflow_provider_sensors.ledger import settling
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.storage import MemoryStore
+from airflow_provider_sensors.testing import SensorHarness
+from tests.support.sources import DictHook, PartitionedHook, keys, leaked_parts
+
+DAY = 86_400
+ALL = ("added", "modified", "removed")
+
+
+def harness_for(source, hook=DictHook, **options):
+    return SensorHarness(ChangeSensor(task_id="sensor", hook=hook.of(source), **{"redelivery_delay": 0, **options}))
+
+
+def done(harness):
+    items = harness.poke()
+    if items:
+        harness.finish()
+    return [(item["partition_key"], item["change"]) for item in items]
+
+
+def test_each_change_has_its_own_run_key_even_when_a_value_returns():
+    source, run_keys = {}, set()
+    harness = harness_for(source)
+    for value in "ABAB":
+        source["a"] = value
+        run_keys.add(harness.poke()[0]["run_key"])
+        harness.finish()
+    assert len(run_keys) == 4
+
+
+def test_the_delay_doubles_and_ends_in_quarantine_which_a_change_lifts():
+    harness = harness_for(source := {"a": "1"}, redelivery_delay=60)
+    for attempt, delay in enumerate([60, 120, 240, 480], 1):
+        assert [item["attempt"] for item in harness.poke()] == [attempt]
+        harness.finish(failed=["a"])
+        harness.advance(delay - 5)
+        assert harness.poke() == []
+        harness.advance(5)
+    harness.poke()
+    harness.finish(failed=["a"])
+    assert harness.quarantined == ["a"]
+    harness.advance(100 * DAY)
+    assert harness.poke() == []
+    assert "1 quarantined" in harness.reason
+    source["a"] = "2"
+    assert [item["attempt"] for item in harness.poke()] == [1]
+    assert harness.quarantined == []
+
+
+def test_a_sensor_that_runs_once_a_day_redelivers_in_its_next_run():
+    harness = harness_for(source := {"a": "1"}, redelivery_delay=60)
+    harness.poke()
+    harness.finish(failed=["a"])
+    harness.advance(DAY)
+    source["b"] = "1"
+    assert keys(harness.poke()) == ["a", "b"]
+
+
+@pytest.mark.parametrize("max_attempts", [2, 3, 5])
+def test_a_bad_item_takes_none_of_its_chunk_into_quarantine(max_attempts):
+    harness = harness_for({f"k{n}": "1" for n in range(250)}, chunk_size=100, max_attempts=max_attempts)
+    assert [len(chunk) for chunk in harness.poke()] == [100, 100, 50]
+    for _ in range(max_attempts):
+        harness.finish(failed=["k7"])
+        chunks = harness.poke()
+    assert (chunks, harness.quarantined) == ([], ["k7"])
+
+
+def test_a_backlog_goes_out_oldest_first_with_its_newest_values():
+    harness = harness_for(source := dict.fromkeys("abcde", "1"), max_items=2)
+    assert keys(harness.poke()) == ["a", "b"]
+    source.update({"0": "1", "d": "2"})
+    assert [item["entries"] for item in harness.poke()] == [[["c", None, "1"]], [["d", None, "2"]]]
+    assert keys(harness.poke()) == ["e", "0"]
+
+
+def test_a_batch_is_bounded_in_bytes_and_one_large_item_still_goes_out():
+    source = {key: Entry("1", {"text": "x" * size}) for key, size in zip("abcd", [400, 400, 5000, 400], strict=True)}
+    harness = harness_for(source, max_bytes=1500)
+    assert [keys(harness.poke()) for _ in range(4)] == [["a", "b"], ["c"], ["d"], []]
+
+
+class CountingStore(MemoryStore):
+    def __init__(self):
+        self.calls = Counter()
+
+    def get(self, key):
+        self.calls["get"] += 1
+        return super().get(key)
+
+    def set(self, key, value):
+        assert len(json.dumps(value)) <= 65_535
+        self.calls["set"] += 1
+        super().set(key, value)
+
+
+def test_a_run_of_a_large_backlog_touches_only_its_own_batch():
+    def calls_of_second_run(size):
+        harness = harness_for({f"{n * 2654435761:x}": f"{n * 40503:x}" for n in range(size)}, max_items=100)
+        harness.store = store = CountingStore()
+        done(harness)
+        store.calls.clear()
+        assert len(harness.poke()) == 100
+        return store.calls
+
+    assert calls_of_second_run(40_000) == calls_of_second_run(4_000)
+
+
+def test_an_idle_look_reads_the_head_and_the_inbox_and_leaves_the_cursor_alone():
+    harness = harness_for({f"k{n}": str(n * 7919) for n in range(5000)}, first_run="baseline")
+    harness.store = store = CountingStore()
+    assert harness.poke() == []
+    head = store["head"]
+    store.calls.clear()
+    assert harness.poke() == []
+    assert (store.calls, store["head"]) == ({"get": 2, "set": 1}, head)
+
+
+def test_a_baseline_of_nothing_is_still_a_baseline():
+    harness = harness_for(source := {}, first_run="baseline")
+    assert harness.poke() == []
+    source["a"] = "1"
+    assert done(harness) == [("a", "added")]
+
+
+def test_a_vanished_entry_is_remembered_for_the_stated_time():
+    harness = harness_for(source := {"a": "1", "b": "1", "c": "1"})
+    done(harness)
+    source.clear()
+    assert done(harness) == []
+    harness.advance(29 * DAY)
+    source.update(a="1", b="2")
+    assert done(harness) == [("b", "modified")]
+    harness.advance(2 * DAY)
+    assert done(harness) == []
+    assert Cursor(harness.store).vanished() == {}
+    source["c"] = "1"
+    assert done(harness) == [("c", "added")]
+
+
+def test_the_loss_of_most_entries_needs_a_second_look_and_a_small_one_does_not():
+    harness = harness_for(source := dict.fromkeys("abcd", "1"), changes=ALL)
+    done(harness)
+    del source["d"]
+    assert done(harness) == [("d", "removed")]
+    source.clear()
+    assert done(harness) == []
+    assert "must confirm" in harness.reason
+    source["a"] = "1"
+    assert done(harness) == [("b", "removed"), ("c", "removed")]
+    source["b"] = "1"
+    assert done(harness) == [("b", "added")]
+
+
+def test_only_the_kinds_asked_for_are_delivered():
+    harness = harness_for(source := {"a": "1"}, changes="modified")
+    assert done(harness) == []
+    source.update(a="2", b="1")
+    assert done(harness) == [("a", "modified")]
+
+
+def test_each_source_has_its_own_memory_and_keeps_its_backlog():
+    first, second = DictHook.of({"a": "1", "b": "1"}), DictHook.of({"a": "1"})
+    harness = SensorHarness(ChangeSensor(task_id="sensor", hook=DictHook("{{ name }}"), max_items=1))
+    delivered = []
+    for hook in (first, second, second, second, first):
+        harness.context["name"] = hook.name
+        delivered.append([key for key, _ in done(harness)])
+    assert delivered == [["a"], ["b"], ["a"], [], []]
+
+
+def test_a_new_source_is_not_taken_as_a_new_baseline():
+    harness = harness_for({"a": "1"}, first_run="baseline")
+    assert done(harness) == []
+    harness.sensor = ChangeSensor(task_id="sensor", hook=DictHook.of({"a": "1"}), first_run="baseline")
+    assert done(harness) == [("a", "added")]
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        (Entry(problem="half written"), "half written"),
+        (Entry("2", {"__classname__": "x"}), "reserves"),
+        (Entry("2", {"n": float("nan")}), "not a JSON number"),
+        (Entry("2", {"text": "a\0b"}), "NUL"),
+        (Entry("2", {"when": object()}), "not a JSON value"),
+    ],
+)
+def test_a_bad_entry_blocks_nothing_and_is_picked_up_when_mended(entry, cause):
+    harness = harness_for(source := {"a": entry, "b": "1"})
+    assert done(harness) == [("b", "added")]
+    assert cause in harness.rejected["a"]
+    source["a"] = Entry("2", {"fine": True})
+    assert done(harness) == [("a", "added")]
+    assert harness.rejected == {}
+
+
+def test_a_hooks_data_cannot_replace_the_items_own_fields():
+    [item] = harness_for({"a": Entry("1", {"partition_key": "b", "attempt": 9})}).poke()
+    assert (item["partition_key"], item["attempt"]) == ("a", 1)
+
+
+def test_a_partition_is_added_or_removed_only_as_a_whole():
+    harness = harness_for(source := {"p/1": "1", "p/2": "2", "q/1": "1", "r/1": "1"}, PartitionedHook, changes=ALL)
+    assert done(harness) == [("p", "added"), ("q", "added"), ("r", "added")]
+    source["p/3"] = "3"
+    del source["q/1"]
+    assert done(harness) == [("p", "modified"), ("q", "removed")]
+    del source["p/1"]
+    assert done(harness) == [("p", "modified")]
+
+
+@pytest.mark.parametrize("changes", [ALL, ALL[:2]])
+def test_a_rename_within_a_partition_is_no_change_and_reaches_a_queued_item(changes):
+    harness = harness_for(source := {"p/old": "1", "q/old": "2"}, PartitionedHook, changes=changes, max_items=1)
+    assert done(harness) == [("p", "added")]
+    source.update({"p/new": source.pop("p/old"), "q/new": source.pop("q/old")})
+    assert [item["entries"] for item in harness.poke()] == [[["q/new", None, "2"]]]
+    assert harness.poke() == []
+
+
+def test_a_failed_partition_comes_back_with_its_later_changes_too():
+    harness = harness_for(source := {"p/1": "1", "p/2": "1"}, PartitionedHook, first_run="baseline")
+    harness.poke()
+    source["p/1"] = "2"
+    harness.poke()
+    source["p/2"] = "2"
+    assert harness.poke() == []
+    harness.finish(failed=["p"])
+    assert [item["entries"] for item in harness.poke()] == [[["p/1", "1", "2"], ["p/2", "1", "2"]]]
+
+
+def test_history_is_bounded(monkeypatch):
+    monkeypatch.setattr(settling, "HISTORY_DELIVERIES", 3)
+    harness = harness_for(source := {})
+    for n in range(10):
+        source["a"] = str(n)
+        done(harness)
+    assert [delivery.run_id for delivery in Cursor(harness.store).history] == ["run_7", "run_8", "run_9"]
+    assert leaked_parts(harness.store) == set()

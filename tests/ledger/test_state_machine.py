@@ -1,0 +1,227 @@
+"""Random histories against a model of the guarantees, with a crash tried at every store operation of every look."""
+
+import json
+import random
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import pytest
+
+from airflow_provider_sensors import ChangeSensor, PassingFault
+from airflow_provider_sensors.changes.check import ChangeCheck
+from airflow_provider_sensors.changes.host import Host
+from airflow_provider_sensors.ledger import pool, storage
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.delivering import Run
+from airflow_provider_sensors.ledger.model import Work
+from airflow_provider_sensors.ledger.storage import MemoryStore
+from airflow_provider_sensors.waiting.wait import Wait
+from tests.support.sources import DictHook, keys, leaked_parts
+
+MAX_ATTEMPTS = 3
+QUIET = SimpleNamespace(info=lambda *_: None, warning=lambda *_: None)
+
+
+class Crash(BaseException):
+    pass
+
+
+class CrashingStore(MemoryStore):
+    operations_left = float("inf")
+
+    def _count(self):
+        self.operations_left -= 1
+        if self.operations_left < 0:
+            raise Crash
+
+    def get(self, key):
+        self._count()
+        return super().get(key)
+
+    def set(self, key, value):
+        self._count()
+        super().set(key, json.loads(json.dumps(value)))
+
+    def delete(self, key):
+        self._count()
+        super().delete(key)
+
+
+class Runs(dict):
+    """The state of each mapped task, by run. A run that is missing has been deleted."""
+
+    def run_state(self, dag_id, run_id):
+        states = set(self.get(run_id, ["failed"]))
+        return "running" if "running" in states else "success" if states == {"success"} else "failed"
+
+    def task_states(self, dag_id, run_id, task_ids):
+        return {"sensor": {-1: "success"}, "work": dict(enumerate(self[run_id]))} if run_id in self else {}
+
+
+@dataclass
+class Owed:
+    before: str | None
+    value: str | None
+    identity: int
+    delivered: bool
+    failures: int = 0
+
+
+class Model:
+    """What is owed for each key, with no thought of storage."""
+
+    def __init__(self, removals):
+        self.removals = removals
+        self.seen, self.owed, self.flying, self.held = {}, {}, {}, set()
+        self.present, self.changes = 0, 0
+
+    def settle(self, runs):
+        for run_id in [run_id for run_id in self.flying if runs.run_state("", run_id) != "running"]:
+            flown = self.flying.pop(run_id)
+            for (key, owed), state in zip(flown.items(), runs.get(run_id, [None] * len(flown)), strict=True):
+                if state != "success":
+                    newer = self.owed.get(key)
+                    failed = replace(owed, failures=owed.failures + (state == "failed"), delivered=True)
+                    self.owed[key] = replace(newer, delivered=True) if newer else failed
+
+    def read(self, source):
+        for key, value in source.items():
+            if self.seen.get(key) != value:
+                self._owe(key, value)
+        if self.removals:
+            missing = self.seen.keys() - source.keys()
+            lost = missing - self.held
+            self.held = lost if len(lost) * 2 > self.present else set()
+            for key in missing - self.held:
+                self._owe(key, None)
+        self.present = len(source)
+
+    def _owe(self, key, value):
+        self.changes += 1
+        old, before = self.owed.get(key), self.seen.pop(key, None)
+        if value is not None:
+            self.seen[key] = value
+        if old and not old.delivered and old.before == value and None in (value, old.value):
+            del self.owed[key]  # It came and went, or went and came back, and no task knew.
+        else:
+            self.owed[key] = Owed(old.before if old else before, value, self.changes, bool(old and old.delivered))
+
+    def deliverable(self):
+        flying = {key for flown in self.flying.values() for key in flown}
+        return {key for key, owed in self.owed.items() if key not in flying and owed.failures < MAX_ATTEMPTS}
+
+
+class World:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.source, self.runs, self.store = {}, Runs(), CrashingStore()
+        self.model = Model(removals=seed % 2 == 1)
+        self.max_items = self.random.choice([2, 5, 50])
+        self.sensor = ChangeSensor(
+            task_id="sensor",
+            hook=DictHook.of(self.source),
+            changes=["added", "modified"] + ["removed"] * self.model.removals,
+            max_items=self.max_items,
+            max_attempts=MAX_ATTEMPTS,
+            redelivery_delay=0,
+        )
+        self.rules, self.looks, self.run_keys = self.sensor.rules(), 0, {}
+
+    def look(self, store, run_id, again=False):
+        host = Host(store, self.runs, Run("dag", "sensor", run_id, [Work("work", True)], again))
+        check = ChangeCheck(self.sensor.hook, host, self.rules, baseline=False, watched=False, log=QUIET)
+        return Wait().attempt(check.look, QUIET).value or []
+
+    def edit(self):
+        for _ in range(self.random.randint(1, 4)):
+            key = self.random.choice("abcdefgh")
+            if self.random.random() < 0.25:
+                self.source.pop(key, None)
+            else:
+                self.source[key] = self.random.choice("AB")
+
+    def end_a_run(self):
+        if running := [run_id for run_id, states in self.runs.items() if "running" in states]:
+            run_id = self.random.choice(running)
+            if self.random.random() < 0.15:
+                del self.runs[run_id]
+            else:
+                ends = ["success", "success", "failed", "failed", "upstream_failed"]
+                self.runs[run_id] = self.random.choices(ends, k=len(self.runs[run_id]))
+
+    def bad_read(self):
+        good = dict(self.source)
+        self.source.clear()
+        if self.random.random() < 0.5:
+            self.source["raise"] = PassingFault("down")
+        self.poke()
+        self.source.clear()
+        self.source.update(good)
+
+    def poke(self):
+        self.looks += 1
+        run_id, survivors = f"run{self.looks}", []
+        for operations in range(10_000):
+            store = CrashingStore(self.store)
+            store.operations_left = operations
+            try:
+                batch = self.look(store, run_id)
+            except Crash:
+                store.operations_left = float("inf")
+                survivors.append(store)
+            else:
+                store.operations_left = float("inf")
+                break
+        outcomes = [(store, batch)] + [(crashed, self.look(crashed, run_id, again=True)) for crashed in survivors]
+        for _, retried in outcomes:
+            assert [{**item, "run_key": ""} for item in retried] == [{**item, "run_key": ""} for item in batch]
+        self.store, batch = self.random.choice(outcomes)
+        self.check(run_id, batch)
+        return batch
+
+    def check(self, run_id, batch):
+        model = self.model
+        model.settle(self.runs)
+        if "raise" not in self.source:
+            model.read(self.source)
+        deliverable = model.deliverable()
+        assert len(set(keys(batch))) == len(batch) == min(len(deliverable), self.max_items)
+        assert set(keys(batch)) <= deliverable
+        for item in batch:
+            owed = model.owed[item["partition_key"]]
+            assert (item["entries"][0][2], item["attempt"]) == (owed.value, owed.failures + 1)
+            assert (item["change"] == "removed") == (owed.value is None)
+            assert self.run_keys.setdefault(owed.identity, item["run_key"]) == item["run_key"]
+        assert len(set(self.run_keys.values())) == len(self.run_keys)
+        if batch:
+            model.flying[run_id] = {key: model.owed.pop(key) for key in keys(batch)}
+            self.runs[run_id] = ["running"] * len(batch)
+        quarantined = {key for key, owed in model.owed.items() if owed.failures >= MAX_ATTEMPTS}
+        assert {item.key for item in Cursor(self.store).quarantined} == quarantined
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(storage, "PART_BYTES", 400)
+    monkeypatch.setattr(storage.Storage.put, "__defaults__", (60,))
+    monkeypatch.setattr(pool, "PAGE_ITEMS", 3)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_ledger_follows_the_model_through_crashes(seed):
+    world = World(seed)
+    steps = [world.edit, world.edit, world.poke, world.poke, world.end_a_run, world.end_a_run, world.bad_read]
+    for _ in range(60):
+        world.random.choice(steps)()
+
+    world.source["last"] = "A"
+    for _ in range(50):
+        world.runs.update({run_id: ["success"] * len(s) for run_id, s in world.runs.items() if "running" in s})
+        if not world.poke() and not world.model.held:
+            break
+    assert not world.model.deliverable()
+    assert not world.model.flying
+
+    world.source["last"] = "B"
+    world.look(world.store, "a commit sweeps up after a crash")
+    assert leaked_parts(world.store) == set()

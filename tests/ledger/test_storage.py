@@ -1,0 +1,59 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from airflow_provider_sensors import ChangeSensor, PassingFault
+from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.ledger.backup import open_backup
+from airflow_provider_sensors.ledger.storage import PART_BYTES, MemoryStore, Storage
+from airflow_provider_sensors.testing import SensorHarness
+from tests.support.sources import DictHook
+
+
+@pytest.mark.parametrize("size", [0, PART_BYTES - 20, PART_BYTES - 13, PART_BYTES, 5 * PART_BYTES])
+def test_no_value_passes_airflows_limit(size):
+    root, store = random.Random(size).randbytes(size), MemoryStore()
+    Storage(store).commit(root)
+    assert max(len(json.dumps(value)) for value in store.values()) <= 65_535
+    assert (reopened := Storage(store)).get(reopened.head.root) == root
+
+
+@pytest.mark.parametrize("head", [{"format": 2, "anything": 1}, {"watermark": 5}, "text"])
+def test_an_unknown_format_is_refused_untouched(head):
+    harness = SensorHarness(ChangeSensor(task_id="sensor", hook=DictHook.of({"a": "1"})))
+    harness.store["head"] = head
+    with pytest.raises(CursorError, match="reads format 1"):
+        harness.poke()
+    assert {key: value for key, value in harness.store.items() if key != "last_look"} == {"head": head}
+
+
+@pytest.mark.parametrize("damage", [lambda part: None, lambda part: part[:-8], lambda part: "AAAA" + part[4:]])
+def test_a_damaged_part_is_named_and_never_read_as_empty(damage):
+    Storage(store := MemoryStore()).commit(random.Random(1).randbytes(3 * PART_BYTES))
+    key = [key for key in store if key.startswith("part/")][1]
+    store[key] = damage(store[key])
+    with pytest.raises(CursorError, match="damaged"):
+        (storage := Storage(store)).get(storage.head.root)
+
+
+def test_a_writer_or_reader_that_was_overtaken_changes_nothing():
+    Storage(store := MemoryStore()).commit(random.Random(1).randbytes(2 * PART_BYTES))
+    late = Storage(store)
+    Storage(store).commit(b"newer")
+    before = dict(store)
+    with pytest.raises(PassingFault):
+        late.get(late.head.root)
+    with pytest.raises(PassingFault):
+        late.commit(b"older")
+    assert store == before
+
+
+def test_a_cursor_stored_in_format_1_opens_whole():
+    cursor = open_backup(Path(__file__).with_name("format-1.json").read_bytes())
+    assert [[item.key for item in pool] for pool in cursor.pools] == [["e"], ["b"], ["d"], ["a"]]
+    assert [(each.run_id, each.outcomes) for each in cursor.history] == [("run_1", "ffd"), ("run_2", "f")]
+    assert cursor.keys_in_flight() == {"d"}
+    assert DictHook.tracked(cursor.memory()) == {"a": "1", "b": "1", "d": "2", "e": "1"}
+    assert (cursor.rejected(), list(cursor.vanished()), len(cursor.parked())) == ({"x": "broken"}, ["c"], 1)

@@ -1,0 +1,93 @@
+"""Sources for tests of the ledger and the modes. They are importable, as the triggerer needs."""
+
+import json
+import uuid
+from pathlib import Path
+from typing import ClassVar
+from unittest import mock
+
+from airflow_provider_sensors import ChangeHook, ChangeSensor
+from airflow_provider_sensors.ledger import backup
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.scan import Change
+from airflow_provider_sensors.waiting.check import Folder
+
+
+class DictHook(ChangeHook):
+    """Reads a dictionary in this process. A value under the key "raise" is raised instead."""
+
+    sources: ClassVar[dict[str, dict]] = {}
+
+    def __init__(self, name):
+        self.name = name
+
+    @classmethod
+    def of(cls, entries):
+        cls.sources[name := uuid.uuid4().hex] = entries
+        return cls(name)
+
+    def read(self):
+        entries = dict(self.sources[self.name])
+        if "raise" in entries:
+            raise entries["raise"]
+        return entries
+
+    def describe(self, entries, data):
+        return {**data, "entries": [[entry.name, entry.before, entry.after] for entry in entries]}
+
+
+class PartitionedHook(DictHook):
+    """The partition of "a/1" is "a"."""
+
+    def scan(self, memory):
+        if scan := super().scan(memory):
+            untouched = {name.split("/")[0] for name in self.read().keys() - {c.name for c in scan.changes}}
+            keyed = [(change, change.name.split("/")[0]) for change in scan.changes]
+            scan.changes = [Change(c.name, c.before, c.after, key, siblings=key in untouched) for c, key in keyed]
+        return scan
+
+
+class JsonFileHook(ChangeHook):
+    """Reads a JSON object of key to fingerprint, from any process."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def read(self):
+        return json.loads(Path(self.path).read_text())
+
+    def folder(self):
+        return Folder(str(Path(self.path).parent))
+
+
+def write_json(path, entries):
+    scratch = Path(f"{path}.new")
+    scratch.write_text(json.dumps(entries))
+    scratch.replace(path)
+
+
+def keys(items):
+    return [keys(item) if isinstance(item, list) else item["partition_key"] for item in items]
+
+
+def leaked_parts(store):
+    """Return the keys that a copy of the whole cursor does not read."""
+    with mock.patch.object(store, "get", wraps=store.get) as get:
+        backup.export(Cursor(store))
+    return set(store) - {"last_look", "inbox"} - {call.args[0] for call in get.call_args_list}
+
+
+def sensor_on(source, **settings):
+    hook = source if not isinstance(source, dict) else DictHook.of(source)
+    return lambda **mode: ChangeSensor(
+        task_id="s", hook=hook, **{"poke_interval": 0.01, "timeout": 30} | settings | mode
+    )
+
+
+def from_look(n, source, entries):
+    def between(look):
+        if look == n:
+            source.clear()
+            source.update(entries)
+
+    return between
