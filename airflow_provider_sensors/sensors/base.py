@@ -172,6 +172,8 @@ class CheckSensor(BaseSensorOperator):
     def _defer(self, check: Check, wait: Wait, pause: float) -> NoReturn:
         from airflow_provider_sensors.triggers.check import CheckTrigger
 
+        if isinstance(hook := getattr(self, "hook", None), SourceHook):
+            require_deferrable(hook)  # Again, as a template or another task's result may have brought in a secret.
         check, pause = self.check_for_triggerer(check, wait, pause)
         so_far = wait.dumps()
         self.defer(
