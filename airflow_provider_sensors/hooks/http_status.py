@@ -104,15 +104,13 @@ class HttpStatusHook(StatusHook):
     def get_status(self) -> Any:
         if not self.status:
             return self._text(self._ask(None, self.params))
-        pairs: list[tuple[Any, Any]] = []
+        statuses: dict[Any, Any] = {}
         for page in self._pages():
-            if self.key:
-                pairs += self._pairs(page)
-            elif isinstance(found := self._status(page), dict):
-                pairs += found.items()
-            else:
+            found = self._records(page) if self.key else self._status(page)
+            if not isinstance(found, dict):
                 return found
-        return by_key([key for key, _ in pairs], [status for _, status in pairs])
+            statuses |= found  # A record that moved while the pages were read stands in two, and the later is newer.
+        return statuses
 
     def close(self) -> None:
         if self._client:
@@ -173,7 +171,7 @@ class HttpStatusHook(StatusHook):
             raise PassingFault(f"the answer of {self._where} has no field {missing!r}")
         return found
 
-    def _pairs(self, page: Any) -> list[tuple[Any, Any]]:
+    def _records(self, page: Any) -> dict[Any, Any]:
         records = _search(self.records, page) if self.records else page
         if not isinstance(records, list):
             what = (
@@ -184,10 +182,10 @@ class HttpStatusHook(StatusHook):
         for name, path, column in (("key", self.key, keys), ("status", self.status, statuses)):
             if records and all(v is None and _missing_field(path, r) for v, r in zip(column, records, strict=True)):
                 raise PassingFault(f"no record of {self._where} has the {name} field {path!r}")
-        return [
-            (str(key), Unreadable("the key is a list or an object")) if isinstance(key, dict | list) else (key, status)
-            for key, status in zip(keys, statuses, strict=True)
-        ]
+        for row, key in enumerate(keys):
+            if isinstance(key, dict | list):
+                keys[row], statuses[row] = str(key), Unreadable("the key is a list or an object")
+        return by_key(keys, statuses)
 
 
 def _check_path(name: str, path: object) -> None:

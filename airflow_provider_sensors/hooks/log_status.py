@@ -79,7 +79,7 @@ class _Lines:
         for block in self._tail.blocks():
             # Escapes, not replacement characters, so that two keys never become one.
             lines = block.decode(self._encoding, "backslashreplace").replace("\r", "\n").split("\n")
-            for match in filter(None, map(self._pattern.search, filter(None, lines))):
+            for match in filter(None, map(self._pattern.search, filter(None, map(str.rstrip, lines)))):
                 if (status := match["status"]) is not None:
                     yield encode_entry(SINGLE if self.single else match["key"], status)
         self.position = list(self._tail.position)

@@ -90,7 +90,8 @@ class LogTail:
     def _moved(self, stack: contextlib.ExitStack) -> IO[bytes] | None:
         """Find the file that was being read, under a new name."""
         for entry in self._siblings():
-            if entry.inode() == self.position.inode and entry.name.startswith(self.path.stem):
+            # With nothing read yet, there is no content by which to tell it from a stranger that got its inode.
+            if entry.inode() == self.position.inode and (self.position.offset or entry.name.startswith(self.path.stem)):
                 file = _open(Path(entry), stack)
                 return file if file and _holds(file, self.position) else None
         return None

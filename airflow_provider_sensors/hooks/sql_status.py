@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk.exceptions import AirflowException
 
@@ -95,19 +95,20 @@ class SqlStatusHook(StatusHook):
         from airflow.providers.common.sql.hooks.sql import DbApiHook
 
         connection = self.get_connection(self.conn_id)
-        if connection.conn_type == "postgres":  # libpq would wait for ever.
-            connection.extra = json.dumps({"connect_timeout": 30, **connection.extra_dejson})
         try:
-            hook = connection.get_hook(hook_params={"connection": connection})
-        except (AirflowException, TypeError) as error:
+            hook = connection.get_hook()
+        except AirflowException as error:
             raise ConfigurationError(
                 f"The connection {self.conn_id!r} has no SQL hook. Is the provider for its type, "
                 f"{connection.conn_type!r}, installed? {error}"
             ) from error
         if not isinstance(hook, DbApiHook):
             raise ConfigurationError(f"The connection {self.conn_id!r} is not one to an SQL database.")
-        if hasattr(hook, "read_only") and not hook.get_database().startswith(":memory:"):
-            # DuckDB, which otherwise creates a missing file and shuts out other readers.
+        if connection.conn_type == "postgres":  # libpq would wait for ever.
+            connection.extra = json.dumps({"connect_timeout": 30, **connection.extra_dejson})
+            return type(hook)(self.conn_id, connection=connection)
+        if hasattr(hook, "duckdb_conn_id") and not cast(Any, hook).get_database().startswith(":memory:"):
+            # Otherwise it creates a missing file, and shuts out other readers.
             return type(hook)(duckdb_conn_id=self.conn_id, read_only=True)
         return hook
 

@@ -34,7 +34,7 @@ class StatusHook(SourceHook):
     """
 
     #: Set this to have only some of the constructor's arguments treated as templates.
-    template_fields: ClassVar[Sequence[str] | None] = None
+    template_fields: ClassVar[Sequence[str]] = ()
     #: Arguments that do not change what a key means, so that editing one does not make a new source.
     tuning: ClassVar[Sequence[str]] = ()
 
@@ -80,7 +80,7 @@ class StatusHook(SourceHook):
     def is_templated(self, name: str) -> bool:
         parameters = inspect.signature(type(self).__init__).parameters
         # A field that is not an argument is made from arguments, and there is no telling from which.
-        if self.template_fields is not None and all(field in parameters for field in self.template_fields):
+        if self.template_fields and all(field in parameters for field in self.template_fields):
             return name in self.template_fields
         return super().is_templated(name)
 
@@ -105,7 +105,7 @@ def require_status_hook(hook: object) -> StatusHook:
     if type(hook).get_status is StatusHook.get_status or inspect.iscoroutinefunction(hook.get_status):
         raise TypeError(f"{name} must define get_status(), as a plain method and not an async one.")
     if not is_template(repr(hook.constructor_arguments())):
-        for field in hook.template_fields or ():
+        for field in hook.template_fields:
             if is_template(getattr(hook, field, None)):
                 raise ValueError(
                     f"The template in {name}.{field} would not be filled in. "

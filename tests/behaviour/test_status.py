@@ -107,6 +107,14 @@ def test_every_http_argument_is_used_and_no_secret_is_stored(driver, monkeypatch
     assert "hunter2" not in str(driver.trigger_arguments)
 
 
+@pytest.mark.parametrize("kind", [StatusSensor, StatusChangeSensor])
+def test_a_secret_that_a_template_brings_in_is_not_deferred(kind):
+    driver = Driver("deferred")
+    with Server() as server, pytest.raises(ValueError, match="looks like a secret"):
+        driver.run(sensor(HttpStatusHook(endpoint="{{ url }}"), kind), context={"url": f"{server.url}/?token=hunter2"})
+    assert driver.trigger_arguments == []
+
+
 def test_rows_are_delivered_each_time_they_enter_the_target(driver, tmp_path, monkeypatch):
     def sql(statement):
         with duckdb.connect(tmp_path / "db") as database:

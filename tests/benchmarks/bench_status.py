@@ -16,7 +16,6 @@ from tests.benchmarks.measure import Row, interleaved
 from tests.support.http import Server
 from tests.support.postgres import Postgres
 
-QUERY = "SELECT id, state FROM jobs"
 NOISE = b"2027-01-02 03:04:05,678 INFO [worker-7] handled request 8f14e45fceea167a in 12 ms for tenant north\n"
 
 
@@ -106,29 +105,32 @@ def _tables(folder, sizes):
 
     with Postgres() as postgres:
         login = {"login": postgres.user, "password": postgres.password, "port": postgres.port}
+        server, query = {"conn_type": "postgres", "host": postgres.host, **login}, "SELECT id, state FROM jobs"
         databases = [
-            ("DuckDB", on_duckdb, {"conn_type": "duckdb", "host": str(folder / "jobs.duckdb")}),
-            ("PostgreSQL", postgres.sql, {"conn_type": "postgres", "host": postgres.host, **login}),
+            ("DuckDB", on_duckdb, {"conn_type": "duckdb", "host": str(folder / "jobs.duckdb")}, query),
+            ("PostgreSQL", postgres.sql, server, query),  # It returns a row elsewhere once that has been updated.
+            ("PostgreSQL with ORDER BY", postgres.sql, server, f"{query} ORDER BY id"),
         ]
         for size in sizes:
-            for name, execute, fields in databases:
+            for name, execute, fields, sql in databases:
                 for keys, key in (("whole-number", "n"), ("hashed text", "md5(n::text)")):
                     execute("DROP TABLE IF EXISTS jobs")
                     rows = f"generate_series(1, {size}) AS numbers (n)"
                     execute(f"CREATE TABLE jobs AS SELECT n, {key} AS id, 'open' AS state FROM {rows}")
+                    execute("CREATE UNIQUE INDEX by_id ON jobs (id); ANALYZE jobs")
                     with _connection(conn_id := f"jobs_{uuid.uuid4().hex}", **fields):
-                        yield from _table(f"{name}, {size:,} {keys} keys", conn_id, execute, size)
+                        yield from _table(f"{name}, {size:,} {keys} keys", conn_id, sql, execute, size)
 
 
-def _table(work, conn_id, execute, size):
-    hook = SqlStatusHook(conn_id=conn_id, sql=QUERY)
+def _table(work, conn_id, sql, execute, size):
+    hook = SqlStatusHook(conn_id=conn_id, sql=sql)
     harness = SensorHarness(StatusChangeSensor(task_id="s", hook=hook, target_status="done", max_items=size))
     assert harness.poke() == []
     database, turns = hook.get_connection(conn_id).get_hook(), iter(range(100))
 
     def query():
         with contextlib.closing(database.get_conn()) as connection:
-            return connection.cursor().execute(QUERY).fetchall()
+            return connection.cursor().execute(sql).fetchall()
 
     def change():
         execute(f"UPDATE jobs SET state = 'done' WHERE n % 100 = {next(turns)}")

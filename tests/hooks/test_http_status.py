@@ -75,6 +75,11 @@ def test_pages_are_followed(server, first, options):
     assert found == {"a": "done", "b": "done"}
 
 
+def test_a_record_that_stands_on_two_pages_has_the_later_status(server):
+    server.routes["/b"] = items("a")
+    assert ask(server, items("a", state="open", next="/b"), **LIST, next_page="next") == {"a": "done"}
+
+
 def test_a_token_is_not_taken_for_a_url(server):
     with pytest.raises(ConfigurationError, match="give page_param"):
         ask(server, items("a", next="abc123"), **LIST, next_page="next")

@@ -78,7 +78,7 @@ def test_a_subclass_has_the_last_word(log):
     assert waiting(Lower(path=log.path, pattern=PATTERN)).poke() == [{"partition_key": "a", "status": "done"}]
 
 
-@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r", b" \t\n"])
 def test_line_ends_a_byte_order_mark_and_undecodable_bytes(log, ending):
     append(log.path, b"\xef\xbb\xbf" + ending.join([b"job a: up", b"\xff\xfe", b"job \xe9: up", b"job \xe8: up", b""]))
     assert log.news() == ["a=up", "\\xe9=up", "\\xe8=up"]
