@@ -1,0 +1,140 @@
+"""The commands of ``airflow sensors``."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.utils.cli import action_cli, suppress_logs_and_warning
+from airflow.utils.providers_configuration_loader import providers_configuration_loaded
+from airflow.utils.session import create_session
+
+from airflow_provider_sensors.cli import records
+from airflow_provider_sensors.cli.output import emit
+from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.operations import catalog, commands
+from airflow_provider_sensors.operations.errors import Refused
+from airflow_provider_sensors.operations.overview import overview
+from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.operations.waking import TAKES_EFFECT, wake
+from airflow_provider_sensors.plain import one_line
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+Body = Callable[[Namespace, "Session"], Any]
+_RESET_MEANS = {
+    "baseline": "drops all that is waiting or quarantined, and accepts the source as it is",
+    "reprocess": "delivers everything in the source again",
+}
+
+
+def _command(*, audited: bool) -> Callable[[Body], Callable[[Namespace], None]]:
+    """Run a command in one transaction, and print its result once that has been committed."""
+
+    def decorate(body: Body) -> Callable[[Namespace], None]:
+        @functools.wraps(body)
+        def run(args: Namespace) -> None:
+            try:
+                # What a DAG file or a hook prints must not end up in the JSON.
+                with create_session(scoped=False) as session, contextlib.redirect_stdout(sys.stderr):
+                    result = body(args, session)
+            except (Refused, CursorError) as error:
+                raise SystemExit(one_line(str(error), 2000)) from None
+            emit(result, args.output)
+
+        command: Callable[[Namespace], None] = suppress_logs_and_warning(providers_configuration_loaded(run))
+        return action_cli(check_db=False)(command) if audited else command
+
+    return decorate
+
+
+def _sensor(args: Namespace, session: Session) -> Sensor:
+    return catalog.pick(catalog.sensors_of(session, args.dag_id), args.task_id)
+
+
+def _posted(asked: str, sensor: Sensor, session: Session) -> dict[str, str]:
+    return {"asked": asked, "effect": TAKES_EFFECT[wake(sensor, session)]}
+
+
+def _confirm(args: Namespace, consequence: str) -> None:
+    if not args.yes:
+        print(f"For {args.dag_id} {args.task_id}, this {consequence}. Proceed? (y/n)")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Refused("Nothing was changed.")
+
+
+@_command(audited=False)
+def sensors_list(args: Namespace, session: Session) -> Any:
+    sensors = catalog.sensors_of(session, args.dag_id) if args.dag_id else catalog.sensors(session)
+    return [records.summary(overview(sensor)) for sensor in sensors]
+
+
+@_command(audited=False)
+def sensors_show(args: Namespace, session: Session) -> Any:
+    sensor = _sensor(args, session)
+    if args.key is not None:
+        return records.key_details(sensor, args.key)
+    return records.details(sensor, args.state, args.search, args.limit)
+
+
+@_command(audited=False)
+def sensors_preview(args: Namespace, session: Session) -> Any:
+    from airflow_provider_sensors.operations.preview import preview_from_file
+
+    os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"  # As Airflow's commands do, to find the database's connections.
+    found = preview_from_file(_sensor(args, session), session, args.run)
+    session.rollback()
+    rejected = [{"key": key, "why": why} for key, why in found.rejected.items()]
+    return {"reason": found.reason, "items": found.items, "rejected": rejected}
+
+
+def _act(action: commands.Action, args: Namespace, session: Session) -> Any:
+    sensor = _sensor(args, session)
+    return _posted(commands.act(sensor, action, args.keys, args.pattern, args.quarantined), sensor, session)
+
+
+@_command(audited=True)
+def sensors_retry(args: Namespace, session: Session) -> Any:
+    return _act("retry", args, session)
+
+
+@_command(audited=True)
+def sensors_dismiss(args: Namespace, session: Session) -> Any:
+    return _act("dismiss", args, session)
+
+
+@_command(audited=True)
+def sensors_reset(args: Namespace, session: Session) -> Any:
+    sensor = _sensor(args, session)
+    _confirm(args, _RESET_MEANS[args.to])
+    return _posted(commands.reset(sensor, args.to), sensor, session)
+
+
+@_command(audited=False)
+def sensors_export(args: Namespace, session: Session) -> Any:
+    document = commands.export(_sensor(args, session))
+    try:
+        # Never over an earlier backup, and for its owner alone, as it holds the content of waiting requests.
+        with open(args.file, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.write(document)
+    except OSError as error:
+        raise Refused(f"Cannot write {args.file}: {error.strerror}.") from error
+    return {"file": args.file, "bytes": len(document)}
+
+
+@_command(audited=True)
+def sensors_import(args: Namespace, session: Session) -> Any:
+    sensor = _sensor(args, session)
+    try:
+        document = commands.checked_backup(Path(args.file).read_bytes())
+    except OSError as error:
+        raise Refused(f"Cannot read {args.file}: {error.strerror}.") from error
+    _confirm(args, "replaces all that the sensor has seen and queued")
+    return _posted(commands.restore(sensor, document), sensor, session)

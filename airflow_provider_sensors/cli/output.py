@@ -1,0 +1,49 @@
+"""Prints in Airflow's four formats. Keys and reasons are outside text, so no markup or number is read in them."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from airflow_provider_sensors.plain import one_line
+
+Rows = list[dict[str, Any]]
+
+
+def emit(data: Rows | dict[str, Any], output: str) -> None:
+    """Print rows, or a record. For a person, a record is its plain fields, and then a table for each list of rows."""
+    if output == "json":
+        print(json.dumps(data))
+    elif output == "yaml":
+        from airflow.utils import yaml
+
+        print(yaml.dump(data, sort_keys=False), end="")
+    elif isinstance(data, list):
+        _table(data, output)
+    else:
+        tables = {name: rows for name, rows in data.items() if isinstance(rows, list)}
+        fields = {name: value for name, value in data.items() if name not in tables and value not in (None, "")}
+        for name, value in fields.items():
+            print(f"{name:<{max(map(len, fields))}}  {_cell(value)}")
+        for name in filter(tables.get, tables):
+            print(f"\n{name.capitalize()}")
+            _table(tables[name], output)
+
+
+def _table(rows: Rows, output: str) -> None:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    cells = [{one_line(name): _cell(row.get(name)) for name in columns} for row in rows]
+    if output == "plain" and cells:
+        from tabulate import tabulate  # type: ignore[import-untyped]
+
+        print(tabulate(cells, headers="keys", tablefmt="plain", disable_numparse=True))
+    else:
+        from airflow.cli.simple_table import AirflowConsole
+
+        AirflowConsole(markup=False, emoji=False).print_as_table(cells)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict | list):
+        value = json.dumps(value, ensure_ascii=False) if value else None
+    return "" if value is None else one_line(str(value), 1000)

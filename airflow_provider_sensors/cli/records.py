@@ -1,0 +1,90 @@
+"""What the commands print, as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import islice
+from typing import Any
+
+from airflow_provider_sensors.operations.keys import STATES, Match, Standing, standings, timestamp
+from airflow_provider_sensors.operations.overview import Overview, overview
+from airflow_provider_sensors.operations.reading import OUTCOMES, RUNNING, Batch, Placed, Reading
+from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.operations.story import story
+
+
+def summary(seen: Overview) -> dict[str, Any]:
+    counts = {name: count for name, count in seen.counts._asdict().items() if name != "oldest"}
+    return {
+        "dag_id": seen.sensor.dag_id,
+        "task_id": seen.sensor.task_id,
+        "health": seen.health,
+        "source": seen.source,
+        "last_look": _time(seen.looked_at),
+        **counts,
+        "reason": seen.reason,
+    }
+
+
+def details(sensor: Sensor, states: Collection[str] | None, search: str | None, limit: int) -> dict[str, Any]:
+    def lists(reading: Reading) -> dict[str, Any]:
+        wanted = states or (STATES if search else ("quarantined", "rejected"))
+        # The limit is for each state, so that many keys in one do not hide those in another.
+        found = [list(islice(standings(reading, [each], Match.containing(search or "")), limit + 1)) for each in wanted]
+        cut = [state for state, rows in zip(wanted, found, strict=True) if len(rows) > limit]
+        return {
+            "note": f"Only the first {limit:,} keys are listed of: {', '.join(cut)}. Raise --limit." if cut else None,
+            "deliveries": [] if states or search else list(map(_batch, islice(reading.batches.values(), limit))),
+            "keys": [_standing(row) for rows in found for row in rows[:limit]],
+        }
+
+    seen = overview(sensor)
+    return {
+        **summary(seen),
+        "oldest_waiting": _time(seen.counts.oldest),
+        "pending": [{"command": words} for words in seen.pending],
+        **sensor.read(lists),
+    }
+
+
+def key_details(sensor: Sensor, key: str) -> dict[str, Any]:
+    told = sensor.read(lambda reading: story(reading, key, sensor.partitioned))
+    seen, (first, *others) = overview(sensor), map(_standing, told.standings)
+    return {
+        **first,
+        "sensor": f"{seen.health}: {seen.reason}",
+        "also": others,
+        "deliveries": list(map(_placed, told.deliveries)),
+    }
+
+
+def _standing(row: Standing) -> dict[str, Any]:
+    return {
+        "key": row.key,
+        "state": row.state,
+        "why": row.why,
+        "since": _time(row.since),
+        "run_id": row.delivery.run_id if row.delivery else None,
+        "entries": ", ".join(row.names),
+    }
+
+
+def _batch(batch: Batch) -> dict[str, Any]:
+    delivery, tally = batch.delivery, batch.tally()
+    by_outcome = {outcome: tally.get(outcome, 0) for outcome in ("done", *OUTCOMES.values(), RUNNING)}
+    return {"at": _time(delivery.at), "run_id": delivery.run_id, "outcome": batch.outcome, **by_outcome}
+
+
+def _placed(placed: Placed) -> dict[str, Any]:
+    item, delivery = placed.item, placed.batch.delivery
+    return {
+        "at": _time(delivery.at),
+        "run_id": delivery.run_id,
+        "outcome": placed.outcome,
+        "change": item.change,
+        "attempt": item.failures + 1,
+    }
+
+
+def _time(at: float | None) -> str | None:
+    return None if at is None else timestamp(at)

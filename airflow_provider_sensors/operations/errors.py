@@ -1,0 +1,53 @@
+"""What an operator is told when a request cannot be met."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable
+
+from airflow_provider_sensors.plain import one_line
+
+#: The most names that are compared closely, from each way of picking them.
+_CANDIDATES = 200
+
+
+class Refused(Exception):
+    """The request cannot be met. The message is for the operator."""
+
+
+class Unknown(Refused):
+    """There is no such DAG, task or key."""
+
+    def __init__(self, message: str, name: str = "", known: Iterable[str] = (), hint: str = "") -> None:
+        near = ", ".join(repr(one_line(each, 200)) for each in near_matches(name, list(known)))
+        super().__init__(" ".join(filter(None, [message, near and f"Near matches: {near}.", hint])))
+
+
+def near_matches(name: str, known: list[str], most: int = 3) -> list[str]:
+    """Return the names that hold ``name`` in any letter case, and then those that look like it."""
+    lowered = name.lower()
+    holding = sorted((each for each in known if lowered in each.lower()), key=len)[:most] if name else []
+    starts = _sharing_most(known, len(name), lambda names, n: _starting(names, name[:n]))
+    ends = _sharing_most(known, len(name), lambda names, n: _ending(names, name[-n:]))
+    alike = difflib.get_close_matches(name[:200], {*starts, *ends}, most)
+    return list(dict.fromkeys(holding + alike))[:most]
+
+
+def _starting(names: list[str], text: str) -> list[str]:
+    return [name for name in names if name.startswith(text)]
+
+
+def _ending(names: list[str], text: str) -> list[str]:
+    return [name for name in names if name.endswith(text)]
+
+
+def _sharing_most(names: list[str], longest: int, sharing: Callable[[list[str], int], list[str]]) -> list[str]:
+    """Narrow ``names`` by bisecting the length that they share, as a close comparison of a million takes minutes."""
+    low, high = 0, longest
+    while low < high and len(names) > _CANDIDATES:
+        middle = (low + high + 1) // 2
+        if found := sharing(names, middle):
+            names, low = found, middle
+        else:
+            high = middle - 1
+    return names[:_CANDIDATES]

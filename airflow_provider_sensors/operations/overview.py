@@ -1,0 +1,74 @@
+"""A sensor at a glance."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from airflow_provider_sensors.changes.report import LastLook, last_look
+from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.ledger import inbox
+from airflow_provider_sensors.ledger.cursor import Counts
+from airflow_provider_sensors.ledger.model import Command
+from airflow_provider_sensors.operations.errors import Refused
+from airflow_provider_sensors.operations.reading import Reading
+from airflow_provider_sensors.operations.sensor import Sensor
+
+Health = Literal["broken", "attention", "waiting", "healthy", "new", "paused"]
+
+
+class Overview(NamedTuple):
+    sensor: Sensor
+    health: Health
+    #: What is wrong, or else what the last look found.
+    reason: str
+    source: str = ""
+    looked_at: float | None = None
+    counts: Counts = Counts(0, 0, 0, 0, 0, None)
+    #: The commands that the sensor has yet to take up, in words.
+    pending: tuple[str, ...] = ()
+
+
+def overview(sensor: Sensor) -> Overview:
+    """Never raises for a bad cursor, so that one sensor cannot hide the others."""
+    try:
+        return sensor.read(lambda reading: _overview(sensor, reading))
+    except (CursorError, Refused) as error:
+        return Overview(sensor, "broken", str(error))
+
+
+def _overview(sensor: Sensor, reading: Reading) -> Overview:
+    state, look, counts = reading.cursor.state, last_look(sensor.store), reading.counts()
+    commands = inbox.pending(sensor.store, state.applied) + state.recalls
+    return Overview(
+        sensor,
+        *_health(sensor, look, counts),
+        source=state.source.label if state.source else "",
+        looked_at=look.at if look else None,
+        counts=counts,
+        pending=tuple(map(in_words, commands)),
+    )
+
+
+def _health(sensor: Sensor, look: LastLook | None, counts: Counts) -> tuple[Health, str]:
+    reason = look.reason if look else "it has not looked yet"
+    if sensor.obstacle:
+        return "broken", sensor.obstacle
+    if sensor.paused:
+        return "paused", reason
+    if look and look.health != "ok":
+        return "broken", f"cannot read the source: {reason}" if look.health == "fault" else reason
+    if sensor.task_state == "failed" and (look is None or look.at <= (sensor.ended_at or 0)):
+        return "broken", f"its task failed in run {sensor.run_id}"
+    if counts.quarantined or counts.rejected:
+        return "attention", reason
+    return "waiting" if counts.waiting or counts.in_flight else "healthy" if look else "new", reason
+
+
+def in_words(command: Command) -> str:
+    if command.action in ("baseline", "reprocess"):
+        return f"reset to {command.action}"
+    if command.action == "import":
+        return "import a backup"
+    named = [repr(key) for key in command.keys[:3]] + [f"{len(command.keys) - 3:,} more"] * (len(command.keys) > 3)
+    named += [f"the keys that match {command.pattern!r}"] * bool(command.pattern)
+    return f"{command.action} {', '.join(named + ['all that is quarantined'] * command.quarantined)}"

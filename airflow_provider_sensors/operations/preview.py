@@ -1,0 +1,124 @@
+"""Runs a sensor's next look on a copy of its cursor. It imports the DAG file, so the API server must not call it."""
+
+from __future__ import annotations
+
+import contextlib
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_provider_sensors.changes.host import Host
+from airflow_provider_sensors.errors import CursorError, PassingFault
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.delivering import Run
+from airflow_provider_sensors.ledger.storage import HEAD, Store
+from airflow_provider_sensors.operations.errors import Refused
+from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.sensors.change import ChangeSensor
+from airflow_provider_sensors.sensors.work import work_of
+from airflow_provider_sensors.waiting.wait import safe_line
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+
+class Preview(NamedTuple):
+    reason: str
+    #: Out of their chunks, and without ``run_key``, which the real look draws anew.
+    items: list[dict[str, Any]]
+    rejected: dict[str, str]
+
+
+class _Overlay:
+    """Reads through to a store, and keeps what is written to itself."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._written: dict[str, Any] = {}
+
+    def get(self, key: str, /) -> Any:
+        return self._written[key] if key in self._written else self._store.get(key)
+
+    def set(self, key: str, value: Any, /) -> None:
+        self._written[key] = value
+
+    def delete(self, key: str, /) -> None:
+        self._written[key] = None
+
+
+class _Host(Host):
+    ran_before = False
+
+    def had_cursor(self) -> bool:
+        return self.ran_before
+
+
+def preview(sensor: Sensor, task: ChangeSensor, run_id: str, ran_before: bool = False) -> Preview:
+    """Look as ``task``, whose templates have been filled in, would in the run ``run_id``."""
+
+    def look(_: object) -> Preview:
+        run = Run(sensor.dag_id, sensor.task_id, run_id, work_of(task, task.done_when))
+        host, head = _Host(_Overlay(sensor.store), sensor.runs, run), sensor.store.get(HEAD)
+        host.ran_before = ran_before
+        try:
+            with contextlib.closing(task.check_on(host)) as check:
+                found = check.look(task.new_wait())
+            reason, slots = found.reason, found.value or []
+        except AirflowSkipException as skip:
+            reason, slots = str(skip), []
+        except Exception as error:
+            if sensor.store.get(HEAD) != head:
+                raise PassingFault("the sensor has looked meanwhile") from error
+            cause = error if isinstance(error, CursorError) else safe_line(f"{type(error).__name__}: {error}")
+            raise Refused(f"The look would fail. {cause}") from error
+        items = [item for slot in slots for item in (slot if isinstance(slot, list) else [slot])]
+        plain = [{name: value for name, value in item.items() if name != "run_key"} for item in items]
+        return Preview(safe_line(reason), plain, dict(Cursor(host.store).rejected()))
+
+    return sensor.read(look)
+
+
+def preview_from_file(sensor: Sensor, session: Session, run: str | None = None) -> Preview:
+    """:param run: A run's id or logical date, for the templates. Default: the run that waits, or a new one."""
+    # The two helpers of `airflow tasks render`; Airflow has no public way to a template context outside a task.
+    from airflow.cli.commands.task_command import _get_template_context, _get_ti
+    from airflow.models.taskinstance import TaskInstance
+    from airflow.utils.cli import get_db_dag
+    from sqlalchemy import select
+
+    from airflow_provider_sensors.operations.catalog import LIVE
+
+    task = _load(sensor, session)
+    run = run or (sensor.run_id if sensor.task_state in LIVE else datetime.now(UTC).isoformat())
+    try:
+        stored = get_db_dag(None, sensor.dag_id).get_task(sensor.task_id)
+        ti, _ = _get_ti(stored, -1, logical_date_or_run_id=run, create_if_necessary="memory", session=session)
+        task.render_template_fields(_get_template_context(ti, task))
+    except Exception as error:
+        raise Refused(
+            safe_line(f"The sensor's templates cannot be filled in: {type(error).__name__}: {error}")
+        ) from error
+    succeeded = select(TaskInstance.id).filter_by(dag_id=sensor.dag_id, task_id=sensor.task_id, state="success")
+    ran_before = session.scalar(succeeded.limit(1)) is not None
+    # A run that has had its batch would be given that again.
+    return preview(sensor, task, ti.run_id if ti.state in LIVE else "preview", ran_before)
+
+
+def _load(sensor: Sensor, session: Session) -> ChangeSensor:
+    from airflow.dag_processing.bundles.manager import DagBundlesManager
+    from airflow.dag_processing.dagbag import BundleDagBag
+    from airflow.models.dag import DagModel
+
+    stored = session.get_one(DagModel, sensor.dag_id)
+    bundle = DagBundlesManager().get_bundle(stored.bundle_name)
+    bundle.initialize()
+    file = Path(bundle.path, stored.relative_fileloc or "")
+    file = next((parent for parent in file.parents if parent.is_file()), file)  # A zip archive is loaded whole.
+    bag = BundleDagBag(dag_folder=file, bundle_path=bundle.path, bundle_name=bundle.name)
+    task = dag.task_dict.get(sensor.task_id) if (dag := bag.dags.get(sensor.dag_id)) else None
+    if not isinstance(task, ChangeSensor):
+        errors = [error.strip().rpartition("\n")[2] for error in bag.import_errors.values()]
+        raise Refused(safe_line(" ".join([f"The sensor cannot be loaded from {file}.", *errors])))
+    return task

@@ -1,0 +1,56 @@
+"""Makes a sensor look now, so that it takes up a command."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from airflow.models.taskinstance import TaskInstance
+from airflow.models.taskreschedule import TaskReschedule
+from airflow.models.trigger import Trigger
+from airflow.triggers.base import TriggerEvent
+from airflow.utils.sqlalchemy import with_row_locks
+from sqlalchemy import select
+
+from airflow_provider_sensors.operations.catalog import LIVE
+from airflow_provider_sensors.operations.sensor import Sensor
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+#: When a command takes effect, by what ``wake`` returns.
+TAKES_EFFECT = {
+    "held": "It takes effect once the sensor can look again.",
+    "paused": "It takes effect after the DAG is unpaused.",
+    "running": "The sensor is running. It takes effect within seconds, and at the latest after one poke interval.",
+    "starting": "The sensor is about to start, and it takes effect then.",
+    "woken": "The sensor has been woken, and it takes effect within seconds.",
+    "started": "The DAG has been woken, and it takes effect in the run that follows.",
+    "idle": "No run is waiting. It takes effect in the DAG's next run.",
+}
+
+
+def wake(sensor: Sensor, session: Session) -> str:
+    """Wake the sensor wherever it waits, and return a key of ``TAKES_EFFECT``."""
+    if sensor.paused:
+        return "paused"
+    ti, event = TaskInstance, TriggerEvent({"reason": "an operator's command is waiting"})
+    query = select(ti.id, ti.state, ti.trigger_id)
+    query = query.where(ti.dag_id == sensor.dag_id, ti.task_id == sensor.task_id, ti.state.in_(LIVE))
+    waiting = session.execute(with_row_locks(query, session, of=ti)).all()  # Its trigger may fire at this moment.
+    for row in waiting:
+        if row.state == "deferred" and row.trigger_id is not None:
+            Trigger.submit_event(row.trigger_id, event, session=session)
+        elif row.state == "up_for_reschedule":
+            latest = select(TaskReschedule).where(TaskReschedule.ti_id == row.id).order_by(TaskReschedule.id.desc())
+            if reschedule := session.scalar(latest.limit(1)):
+                reschedule.reschedule_date = datetime.now(UTC)
+    states = {row.state for row in waiting}
+    if states & {"deferred", "up_for_reschedule"}:
+        return "woken"
+    if states:
+        return "running" if "running" in states else "starting"
+    if sensor.watcher is None:
+        return "held" if sensor.obstacle else "idle"
+    Trigger.submit_event(sensor.watcher, event, session=session)
+    return "started"

@@ -1,0 +1,1 @@
+"""The Sensors page in Airflow's UI."""

@@ -1,0 +1,124 @@
+"""Renders the page. Templates escape all text."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, Literal, NamedTuple, get_args
+from urllib.parse import quote, urlencode
+
+import jinja2
+from pydantic import BaseModel, Field
+
+from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.ledger.model import Delivery
+from airflow_provider_sensors.operations.commands import ACTS_ON
+from airflow_provider_sensors.operations.errors import Unknown
+from airflow_provider_sensors.operations.keys import STATES, Match, standings, timestamp
+from airflow_provider_sensors.operations.overview import Health, Overview, overview
+from airflow_provider_sensors.operations.reading import Batch, Reading
+from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.operations.story import story
+from airflow_provider_sensors.plain import one_line
+from airflow_provider_sensors.ui.plugin import AIRFLOW_ROOT, ROOT
+
+PAGE_ROWS = 50
+_BARS, _BAR_HEIGHT, _THINNEST = 60, 100, 6
+#: These need no read of the snapshot, so the first view of a sensor is quick at any size.
+_OPEN = ("quarantined", "rejected", "in_flight", "waiting")
+
+
+class View(BaseModel):
+    """What a sensor's page shows; all of it is in the URL."""
+
+    state: Literal["open", "all", "quarantined", "rejected", "in_flight", "waiting", "done", "vanished"] = "open"
+    search: str = ""
+    page: int = Field(1, ge=1, le=10**9)
+    key: str | None = None
+    #: It is in the DAG's own tab.
+    in_dag: bool = False
+    #: When the command that was just given takes effect.
+    effect: str = ""
+
+
+class Target(View):
+    """The keys to act on, and the view to return to. In the URL too, as a form field would alter a line break."""
+
+    target: list[str] = []
+    quarantined: bool = False
+
+
+class Segment(NamedTuple):
+    outcome: str
+    top: float
+    height: float
+
+
+def url(of: Sensor, view: View | None = None, action: str = "", **changes: Any) -> str:
+    kept = view.model_dump(include=View.model_fields.keys() - {"effect"}, exclude_defaults=True) if view else {}
+    query = urlencode({name: value for name, value in (kept | changes).items() if value is not None})
+    return f"{ROOT}/dags/{quote(of.dag_id)}/tasks/{quote(of.task_id)}{action and '/'}{action}{query and '?'}{query}"
+
+
+def sensors(overviews: Iterable[Overview], dag_id: str | None = None) -> str:
+    ordered = sorted(overviews, key=lambda seen: get_args(Health).index(seen.health))
+    return _render("sensors", overviews=ordered, tally=Counter(seen.health for seen in ordered), dag_id=dag_id)
+
+
+def sensor(shown: Sensor, view: View, may_act: bool, effect: str | None) -> str:
+    def content(reading: Reading) -> dict[str, Any]:
+        batches = list(islice(reading.batches.values(), _BARS))[::-1]
+        tallest = max((batch.delivery.count for batch in batches), default=1)
+        timeline = {"bars": [(batch, _segments(batch, tallest)) for batch in batches], "slots": _BARS}
+        if view.key is not None:
+            try:
+                return timeline | {"story": story(reading, view.key, shown.partitioned)}
+            except Unknown as error:
+                return timeline | {"problem": str(error)}
+        states = {"open": _OPEN, "all": STATES}.get(view.state, (view.state,))
+        first = (view.page - 1) * PAGE_ROWS
+        rows = list(islice(standings(reading, states, Match.containing(view.search)), first, first + PAGE_ROWS + 1))
+        return timeline | {"rows": rows[:PAGE_ROWS], "first": first, "more": len(rows) > PAGE_ROWS}
+
+    try:
+        found = shown.read(content)
+    except CursorError as error:
+        found = {"problem": str(error)}
+    return _render("sensor", seen=overview(shown), sensor=shown, view=view, may_act=may_act, effect=effect, **found)
+
+
+def refusal(message: str, status: int) -> str:
+    return _render("refusal", message=message, status=status)
+
+
+def _segments(batch: Batch, tallest: int) -> list[Segment]:
+    """Stack the outcomes, the worst on top. One failure among a thousand items must still show."""
+    tally = batch.tally()
+    room = _BAR_HEIGHT - _THINNEST * len(tally)
+    heights = {outcome: _THINNEST + room * count / tallest for outcome, count in tally.items()}
+    segments, top = [], _BAR_HEIGHT - sum(heights.values())
+    for outcome, height in heights.items():
+        segments.append(Segment(outcome, round(top, 1), round(height, 1)))
+        top += height
+    return segments
+
+
+def _ago(at: float) -> str:
+    seconds = max(time.time() - at, 0)
+    size, unit = next((u for u in ((86_400, "d"), (3_600, "h"), (60, "min")) if seconds >= 2 * u[0]), (1, "s"))
+    return f"{seconds // size:.0f} {unit}"
+
+
+def _run_url(delivery: Delivery) -> str:
+    return f"{AIRFLOW_ROOT}/dags/{quote(delivery.dag_id)}/runs/{quote(delivery.run_id, safe='')}"
+
+
+_templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
+_templates.globals.update(url=url, run_url=_run_url, ROOT=ROOT, AIRFLOW_ROOT=AIRFLOW_ROOT, ACTS_ON=ACTS_ON)
+_templates.filters.update(ago=_ago, timestamp=timestamp, number="{:,}".format, line=one_line)
+
+
+def _render(name: str, **values: Any) -> str:
+    return _templates.get_template(f"{name}.html").render(values)

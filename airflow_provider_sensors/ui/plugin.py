@@ -1,0 +1,35 @@
+"""Adds the page to Airflow's UI. Every task loads plugins, so the application is built at its first request."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow.sdk import conf
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+#: The path of Airflow's UI, with no slash at the end, and that of the page.
+AIRFLOW_ROOT = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
+_PREFIX = "/sensors"
+ROOT = AIRFLOW_ROOT + _PREFIX
+
+
+class _LazyApp:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from airflow_provider_sensors.ui.app import app
+
+        await app(scope, receive, send)
+
+
+def _view(destination: str, route: str, path: str) -> dict[str, Any]:
+    icons = {"icon": f"{ROOT}/static/icon.svg", "icon_dark_mode": f"{ROOT}/static/icon-dark.svg"}
+    return {"name": "Sensors", "destination": destination, "url_route": route, "href": ROOT + path, **icons}
+
+
+class SensorsPlugin(AirflowPlugin):
+    name = "sensors"
+    fastapi_apps: list[Any] = [{"name": "Sensors", "app": _LazyApp(), "url_prefix": _PREFIX}]  # noqa: RUF012
+    external_views: list[Any] = [  # noqa: RUF012
+        _view("nav", "sensors", "/") | {"nav_top_level": True},
+        _view("dag", "dag-sensors", "/dags/{DAG_ID}"),
+    ]

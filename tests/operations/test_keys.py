@@ -1,0 +1,134 @@
+from itertools import islice
+from pkgutil import resolve_name
+
+import pytest
+
+import airflow_provider_sensors
+from airflow_provider_sensors import ChangeHook, ChangeSensor, FileRequestSensor
+from airflow_provider_sensors.operations import keys
+from airflow_provider_sensors.operations.errors import Unknown
+from airflow_provider_sensors.operations.keys import Match, standings
+from airflow_provider_sensors.operations.story import story
+from tests.support.operated import Operated
+from tests.support.sources import DictHook
+
+
+def told(harness, key, partitioned=False):
+    return harness.seen().read(lambda reading: story(reading, key, partitioned))
+
+
+def test_every_key_is_listed_once_the_most_urgent_first(harness):
+    assert list(harness.states().items()) == [
+        ("bad", "quarantined"),
+        ("torn", "rejected"),
+        ("busy", "in_flight"),
+        ("queued", "waiting"),
+        ("good", "done"),
+        ("gone", "vanished"),
+    ]
+    assert len(harness.seen().read(lambda reading: list(standings(reading)))) == 6
+
+
+@pytest.mark.parametrize(
+    ("key", "why", "run"),
+    [
+        ("bad", "task work failed in attempt 1, its last", "run_1"),
+        ("torn", "it is cut off", None),
+        ("busy", "added; attempt 1", "run_2"),
+        ("queued", "added; not delivered yet", None),
+        ("good", "added; its work succeeded", "run_1"),
+        ("gone", "gone from the source; it is not new if it returns unchanged", None),
+    ],
+)
+def test_each_key_has_its_reason_and_its_run(harness, key, why, run):
+    (row,) = told(harness, key).standings
+    assert (row.why, row.delivery and row.delivery.run_id) == (why, run)
+
+
+@pytest.mark.parametrize(("failed", "state", "waiting"), [([], "done", 1), (["busy"], "waiting", 2)])
+def test_a_run_shows_its_outcome_before_the_sensor_has_settled_it(harness, failed, state, waiting):
+    harness.finish(failed)
+    assert harness.states()["busy"] == state
+    assert harness.seen().read(lambda reading: reading.counts()[1:3]) == (waiting, 0)
+
+
+def test_a_key_that_changes_in_flight_stands_in_two_places(harness, source):
+    source["busy"] = "2"
+    harness.poke()
+    assert [row.state for row in told(harness, "busy").standings] == ["in_flight", "waiting"]
+
+
+def test_outcomes_count_items_and_not_chunks():
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(dict.fromkeys("abcde", "1")), chunk_size=3))
+    harness.poke()
+    harness.finish(failed=["e"])
+    assert harness.seen().read(lambda reading: reading.open[0].tally()) == {"failed": 2, "done": 3}
+
+
+def test_a_partition_is_found_by_its_key_or_by_any_name(tiles):
+    for asked in ("new", "new.tif"):
+        (row,) = told(tiles, asked, partitioned=True).standings
+        assert (row.key, row.why) == ("new", "added; its work succeeded")
+    assert "no delivery is on record" in told(tiles, "old.laz", partitioned=True).standings[0].why
+    with pytest.raises(Unknown, match=r"Near matches: 'old\.laz'.*use an entry's name"):
+        told(tiles, "old", partitioned=True)
+
+
+@pytest.mark.parametrize("text", ["ÉTÉ", "été", "RAP", "/rapport"])
+def test_search_ignores_letter_case(text):
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({"a": "1", "Été/Rapport": "1"}), max_items=1))
+    harness.poke()
+    assert harness.states(match=Match.containing(text)) == {"Été/Rapport": "waiting"}
+
+
+def test_a_page_of_a_large_cursor_reads_little_of_it():
+    source = {f"{n:08x}": str(n * 7919) for n in range(20_000)}
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source)))
+    harness.poke()
+    harness.finish()
+
+    def reads(state):
+        harness.store.reads = 0
+        assert len(harness.seen().read(lambda reading: list(islice(standings(reading, [state]), 50)))) == 50
+        return harness.store.reads
+
+    assert reads("waiting") <= 3
+    assert reads("done") > 10 > 3 >= reads("done")
+
+
+def test_a_reader_that_a_commit_overtakes_starts_again(harness):
+    harness.sensor.hook = DictHook.of(source := {f"{n:08x}": str(n * 7919) for n in range(5_000)})
+    harness.poke()
+    changes = [{"late": "1"}]
+
+    def question(reading):
+        if changes:
+            source.update(changes.pop())
+            harness.poke()
+        return [row.key for row in standings(reading, match=Match.exactly(["late"]))]
+
+    assert harness.seen().read(question) == ["late"]
+
+
+def test_files_that_are_done_are_listed(tmp_path):
+    (tmp_path / "a.json").write_text("{}")
+    harness = Operated(FileRequestSensor(task_id="sensor", path=tmp_path, first_run="baseline", settle_time=0))
+    harness.poke()
+    assert harness.states() == {"a.json": "done"}
+
+
+def test_every_kind_of_snapshot_in_this_package_has_a_reader():
+    for name in airflow_provider_sensors.__all__:
+        getattr(airflow_provider_sensors, name)
+    ours = [hook for hook in ChangeHook.__subclasses__() if hook.__module__.startswith("airflow_provider_sensors.")]
+    readers = {kind: resolve_name(name) for kind, name in keys._READERS.items()}
+    assert readers == {hook.snapshot_kind: hook for hook in (ChangeHook, *ours)}
+
+
+def test_a_kind_of_snapshot_names_no_code_and_its_deliveries_still_show(monkeypatch, source):
+    monkeypatch.setattr(DictHook, "snapshot_kind", "no_such_module:Hook")
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source)))
+    harness.poke()
+    harness.finish()
+    assert harness.states("done") == {}
+    assert told(harness, "good").standings[0].why == "added; its work succeeded"

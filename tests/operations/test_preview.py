@@ -1,0 +1,33 @@
+import copy
+
+import pytest
+
+from airflow_provider_sensors import ChangeSensor
+from airflow_provider_sensors.operations import commands
+from airflow_provider_sensors.operations.errors import Refused
+from airflow_provider_sensors.operations.preview import preview
+from tests.support.operated import Operated
+from tests.support.sources import DictHook
+
+
+def test_it_tells_what_the_next_look_delivers_and_changes_nothing(harness, source):
+    source["good"] = "2"
+    commands.act(harness.seen(), "retry", ["bad"])
+    before = copy.deepcopy(dict(harness.store))
+    found = preview(harness.seen(), harness.sensor, "preview")
+    assert harness.store == before
+    real = [{name: value for name, value in item.items() if name != "run_key"} for item in harness.poke()]
+    assert (found.items, found.reason, found.rejected) == (real, harness.reason, {"torn": "it is cut off"})
+    assert len(real) == 3
+
+
+def test_chunks_are_listed_item_by_item(source):
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source), chunk_size=2))
+    assert len(preview(harness.seen(), harness.sensor, "preview").items) == 3
+
+
+def test_a_first_baseline_is_told_from_a_lost_one(source):
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source), first_run="baseline"))
+    assert "recorded as the baseline" in preview(harness.seen(), harness.sensor, "preview").reason
+    with pytest.raises(Refused, match=r"The look would fail.*its cursor is gone"):
+        preview(harness.seen(), harness.sensor, "preview", ran_before=True)

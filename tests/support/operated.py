@@ -1,0 +1,31 @@
+"""A sensor in a harness, as operators see it."""
+
+from airflow_provider_sensors.ledger.storage import MemoryStore
+from airflow_provider_sensors.operations.keys import STATES, standings
+from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.testing import SensorHarness
+
+
+class CountingStore(MemoryStore):
+    reads = 0
+
+    def get(self, key):
+        self.reads += 1
+        return super().get(key)
+
+    def take_turn(self):
+        """A test is the only operator."""
+
+
+class Operated(SensorHarness):
+    def __init__(self, sensor):
+        super().__init__(sensor)
+        self.store = CountingStore()
+
+    def seen(self, **facts) -> Sensor:
+        return Sensor(dag_id="dag", task_id="sensor", store=self.store, runs=self._runs, **facts)
+
+    def states(self, *states, **options) -> dict[str, str]:
+        return self.seen().read(
+            lambda reading: {r.key: r.state for r in standings(reading, states or STATES, **options)}
+        )
