@@ -9,7 +9,6 @@ def get_provider_info() -> dict[str, Any]:
         "name": "Sensors",
         "description": "Sensors that remember what is done and hand changes to mapped tasks.",
         "cli": ["airflow_provider_sensors.cli.definition.get_cli_commands"],
-        "plugins": [{"name": "sensors", "plugin-class": "airflow_provider_sensors.ui.plugin.SensorsPlugin"}],
         "task-decorators": [
             {"name": "pixi_sensor", "class-name": "airflow_provider_sensors.decorators.pixi_sensor.pixi_sensor_task"}
         ],
