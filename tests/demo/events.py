@@ -1,0 +1,27 @@
+"""The stories of the event-driven example and of the one with a source of its own."""
+
+import subprocess
+
+from tests.demo.stage import Stage
+
+
+def files_start_runs(stage: Stage) -> None:
+    airflow, home = stage.airflow, stage.airflow.home / "event_driven"
+    for folder in ("orders", "scans"):
+        (home / folder).mkdir(parents=True, exist_ok=True)
+    for dag_id in airflow.load("event_driven.py"):
+        airflow.unpause(dag_id)
+    (home / "orders" / "1.json").write_text('{"order": 1}')
+    (home / "scans" / "a.json").write_text("{}")
+    assert airflow.wait_for_run("orders").wait().xcoms("book") == [{"order": 1}]
+    assert airflow.wait_for_run("process_scan").wait().xcom("process") == "a.json"
+
+
+def a_branch_is_built(stage: Stage) -> None:
+    repository = stage.airflow.home / "project"
+    subprocess.run(["git", "init", "--quiet", "--initial-branch=trunk", repository], check=True)
+    git = ["git", "-C", repository, "-c", "user.name=Example", "-c", "user.email=example@example.org"]
+    subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--message=Start"], check=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    stage.airflow.load("custom_source.py")
+    assert stage.airflow.trigger("custom_source", repository=repository).wait().xcoms("build") == [f"trunk at {commit}"]

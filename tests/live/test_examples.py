@@ -1,0 +1,32 @@
+"""Every DAG in ``example_dags`` runs to its end here, through the story that ``tests/demo`` has for it."""
+
+import pytest
+
+from tests.demo import events, pixi, sales, statuses, tiles
+from tests.demo.stage import EXAMPLES, Stage
+
+#: The steps that play each group of files.
+STORIES = {
+    "sales_report.py": (sales.first_files, sales.a_changed_and_a_broken_file, sales.the_failure_comes_back),
+    "event_driven.py": (events.files_start_runs,),
+    "custom_source.py": (events.a_branch_is_built,),
+    "pixi_s3.py": (pixi.an_export_arrives,),
+    "ahn_tiles.py": (tiles.three_changed_tiles, tiles.two_changed_blocks),
+    "status_http.py status_sql.py status_log.py status_custom.py": (
+        statuses.an_api_flag,
+        statuses.a_table_a_log_and_a_hook_of_your_own,
+    ),
+}
+
+
+def test_every_example_has_a_story():
+    assert sorted(" ".join(STORIES).split()) == sorted(path.name for path in EXAMPLES.glob("*.py"))
+
+
+@pytest.mark.parametrize("files", STORIES, ids=lambda files: files.partition(".")[0])
+def test_example(airflow, files):
+    stage = Stage(airflow)
+    for step in STORIES[files]:
+        step(stage)
+    for dag_id in airflow.load(*files.split()):
+        assert airflow.runs(dag_id, state="success"), f"The story does not run {dag_id}."

@@ -1,0 +1,44 @@
+"""The docs say what the examples and tests do, and their links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from airflow_provider_sensors import FileRequestSensor
+from airflow_provider_sensors.testing import SensorHarness
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def lines(text):
+    return "\n".join(line.strip() for line in text.splitlines() if line.strip())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets_stand_in_their_files_and_links_lead_somewhere(page):
+    text = page.read_text()
+    snippets = re.findall(r"<!-- from (\S+) -->\n```\w*\n(.*?)```", text, re.DOTALL)
+    assert len(snippets) == text.count("<!-- from ")
+    for file, snippet in snippets:
+        assert lines(snippet) in lines((ROOT / file).read_text()), file
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```|`.*?`", "", text)):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}, target
+
+
+def test_only_the_failed_request_comes_back(tmp_path):
+    (tmp_path / "north.json").write_text('{"department": "North"}')
+    (tmp_path / "south.json").write_text('{"department": "South"}')
+    harness = SensorHarness(FileRequestSensor(task_id="requests", path=tmp_path))
+
+    assert {item["partition_key"] for item in harness.poke()} == {"north.json", "south.json"}
+    harness.finish(failed=["south.json"])
+    harness.advance(60)  # The default redelivery_delay.
+
+    [item] = harness.poke()
+    assert (item["request"], item["attempt"]) == ({"department": "South"}, 2)
