@@ -72,7 +72,9 @@ class FileRequestHook(ChangeHook):
     def _list(self) -> tuple[Listing, int]:
         from airflow_provider_sensors.hooks.files_listing import digest
 
+        started = time.monotonic()
         listing = self._reader.folder.listing(self._pattern)
+        listing.seconds = time.monotonic() - started
         return listing, (listing.checksum() + digest(self._pattern.alternatives)) % 2**64
 
     def scan(self, memory: Memory) -> Scan | None:

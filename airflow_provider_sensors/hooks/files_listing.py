@@ -53,6 +53,8 @@ class Listing:
     rows: list[bytes] = field(default_factory=list)
     #: Files that cannot be looked at, and folders (ending in "/"), with the cause. What they held is not gone.
     unreadable: dict[str, str] = field(default_factory=dict)
+    #: How long it took.
+    seconds: float = 0
 
     def checksum(self) -> int:
         """Return a sum, so that the order does not matter and one file's stamp can be taken out again."""

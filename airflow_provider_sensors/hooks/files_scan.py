@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from airflow_provider_sensors.hooks.files_listing import (
@@ -23,7 +24,7 @@ from airflow_provider_sensors.request_files.patterns import Pattern
 #: One scan stops reading after this much, and the next one goes on at once.
 READ_SECONDS = 10
 READ_BYTES = 16 << 20
-_BATCH = 32
+_BATCH_FILES, _BATCH_BYTES = 32, 1 << 20
 #: A file that keeps changing or failing is looked at after a quarter of the time for which it has, within these.
 _LONGEST_PAUSE = 300
 _SHORTEST_RETRY = 5
@@ -158,13 +159,15 @@ class FolderScan:
         if any(each.file.tick == FINE_TICK and each.pending.since == self._now for each in due):
             # Once the tick in which a file was listed is over, any further write shows in its stamp.
             time.sleep(max(0, self._listed + FINE_TICK - time.monotonic()))
-        deadline, weight = time.monotonic() + READ_SECONDS, 0
-        for start in range(0, len(due), _BATCH):
-            if start and (weight > READ_BYTES or time.monotonic() > deadline):
-                self._unread = len(due) - start
-                self._pauses.append(_SHORTEST_RETRY if due[start].pending.failed else 0)
+        # Reading for less time than the listing took would make a backlog cost mostly listings.
+        deadline = time.monotonic() + max(READ_SECONDS, 2 * self._listing.seconds)
+        weight = done = 0
+        for batch in _batches(due):
+            if done and (weight > READ_BYTES or time.monotonic() > deadline):
+                self._unread = len(due) - done
+                self._pauses.append(_SHORTEST_RETRY if batch[0].pending.failed else 0)
                 return
-            batch = due[start : start + _BATCH]
+            done += len(batch)
             for each, reading in zip(batch, self._reader.read([each.file for each in batch]), strict=True):
                 weight += reading.weight
                 self._judge(each, reading)
@@ -213,6 +216,16 @@ class FolderScan:
             data = self._reader.data(file.name, reading.request)
             self._changes.append(Change(file.name, record.fingerprint, reading.fingerprint, data=data))
             record.fingerprint = reading.fingerprint
+
+
+def _batches(files: list[_Open]) -> Iterator[list[_Open]]:
+    """Yield what a store may fetch at once, between two checks of the budget."""
+    start = size = 0
+    for end, each in enumerate(files, 1):
+        size += each.file.size
+        if end - start == _BATCH_FILES or size >= _BATCH_BYTES or end == len(files):
+            yield files[start:end]
+            start, size = end, 0
 
 
 def _as_before(record: Record, reading: Reading) -> bool:

@@ -150,7 +150,8 @@ def on_disk(count: int, layout: str) -> Iterator[Row]:
             yield race.cold(folder)
 
 
-def in_bucket(count: int) -> Iterator[Row]:
+def in_bucket(others: int, count: int = 1_100) -> Iterator[Row]:
+    """The server is too slow to hand out ten times the requests, so a larger bucket is filled with other objects."""
     with S3Server() as s3:
         bucket = s3.bucket()
 
@@ -159,9 +160,10 @@ def in_bucket(count: int) -> Iterator[Row]:
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(write, range(count)))
+            list(pool.map(lambda number: s3.put(bucket, f"{number}.csv", ""), range(others)))
         place = {"path": f"s3://{bucket}", "conn_id": s3.conn_id}
         assert not SensorHarness(FileRequestSensor(task_id="imports", pattern="none", **place)).poke()
-        race = Race(f"{count:,} objects in S3", count, write, bucket_peer(s3, bucket), **place)
+        race = Race(f"{count:,} of {count + others:,} objects in S3", count, write, bucket_peer(s3, bucket), **place)
         yield from (race.backlog(), race.idle(1), race.changed(count // 100))
 
 
@@ -191,6 +193,6 @@ def run(quick: bool) -> Iterator[Row]:
     for count in [10_000] if quick else [10_000, 100_000]:
         for layout in LAYOUTS:
             yield from on_disk(count, layout)
-    for count in [1_100] if quick else [1_100, 11_000]:
-        yield from in_bucket(count)
+    for others in [0] if quick else [0, 9_900]:
+        yield from in_bucket(others)
     yield from map(noticed, ["poke", "deferred"])

@@ -238,8 +238,16 @@ def test_a_large_backlog_is_read_over_several_scans_oldest_first(tmp_path, write
     assert scan.last.again_in is None
 
 
-def test_a_long_baseline_does_not_swallow_what_happens_meanwhile(tmp_path, write, monkeypatch):
+def test_slow_files_end_a_scan_early(tmp_path, write, monkeypatch):
     monkeypatch.setattr(files_scan, "READ_SECONDS", 0)
+    for name in "abc":
+        write(f"{name}.json", str([[]] * 200_000))
+    scan = Scans(tmp_path)
+    assert (list(scan()), list(scan())) == (["a.json", "b.json"], ["c.json"])
+
+
+def test_a_long_baseline_does_not_swallow_what_happens_meanwhile(tmp_path, write, monkeypatch):
+    monkeypatch.setattr(files_scan, "READ_BYTES", 0)
     for number in range(70):
         write(f"{number}.json", modified=number)
     write("text.yaml", "a: 1")
