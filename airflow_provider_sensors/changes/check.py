@@ -32,7 +32,7 @@ class ChangeCheck(Check):
     def __init__(self, hook: ChangeHook, host: Host, rules: Rules, *, baseline: bool, watched: bool, log: Any) -> None:
         self._hook, self._host, self._rules = hook, host, rules
         self._baseline, self._watched, self._log = baseline, watched, log
-        self._reporter = Reporter(host.store, host.run.dag_id, host.run.task_id)
+        self._reporter = Reporter(host.store, host.run.dag_id, host.run.task_id, host.sends_metrics)
         self._applied = 0
         self._rejections_logged = False
         #: Whether the last look changed the cursor.

@@ -18,6 +18,8 @@ _RUNS_ASKED = 20
 
 
 class Host:
+    sends_metrics = True
+
     def __init__(self, store: Store, runs: Runs, run: Run) -> None:
         self.store, self.runs, self.run = store, runs, run
 

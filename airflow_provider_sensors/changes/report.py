@@ -38,11 +38,12 @@ def last_look(store: Store) -> LastLook | None:
 
 
 class Reporter:
-    def __init__(self, store: Store, dag_id: str, task_id: str) -> None:
+    def __init__(self, store: Store, dag_id: str, task_id: str, metrics: bool = True) -> None:
         self._store, self._tags = store, {"dag_id": dag_id, "task_id": task_id}
         self._last: LastLook | None = None
         # Plain StatsD has no tags, so Airflow also puts them in the names of its own metrics unless told not to.
         self._suffixes = [""] + [f".{dag_id}.{task_id}"] * conf.getboolean("metrics", "legacy_names_on", fallback=True)
+        self._suffixes *= metrics
 
     def observe(self, look: Callable[[], Look]) -> Look:
         """Run ``look`` and record how it went."""
