@@ -73,7 +73,8 @@ def _confirm(args: Namespace, consequence: str) -> None:
 @_command(audited=False)
 def sensors_list(args: Namespace, session: Session) -> Any:
     sensors = catalog.sensors_of(session, args.dag_id) if args.dag_id else catalog.sensors(session)
-    return [records.summary(overview(sensor)) for sensor in sensors]
+    overviews = list(map(overview, sensors))
+    return records.glance(overviews) if overviews and args.output == "table" else list(map(records.summary, overviews))
 
 
 @_command(audited=False)

@@ -32,6 +32,8 @@ def emit(data: Rows | dict[str, Any], output: str) -> None:
 
 def _table(rows: Rows, output: str) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
+    if output == "table":  # A terminal is narrow.
+        columns = [name for name in columns if any(_cell(row.get(name)) for row in rows)]
     cells = [{one_line(name): _cell(row.get(name)) for name in columns} for row in rows]
     if output == "plain" and cells:
         from tabulate import tabulate  # type: ignore[import-untyped]

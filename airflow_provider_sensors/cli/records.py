@@ -6,11 +6,12 @@ from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
-from airflow_provider_sensors.operations.keys import STATES, Match, Standing, standings, timestamp
+from airflow_provider_sensors.operations.keys import STATES, Match, Standing, standings
 from airflow_provider_sensors.operations.overview import Overview, overview
 from airflow_provider_sensors.operations.reading import OUTCOMES, RUNNING, Batch, Placed, Reading
 from airflow_provider_sensors.operations.sensor import Sensor
 from airflow_provider_sensors.operations.story import story
+from airflow_provider_sensors.operations.times import age, timestamp
 
 
 def summary(seen: Overview) -> dict[str, Any]:
@@ -24,6 +25,15 @@ def summary(seen: Overview) -> dict[str, Any]:
         **counts,
         "reason": seen.reason,
     }
+
+
+def glance(overviews: list[Overview]) -> dict[str, Any]:
+    """Return what fits a terminal. The line of a look that went well only repeats the counts."""
+    rows = [summary(seen) | {"last_look": seen.looked_at and f"{age(seen.looked_at)} ago"} for seen in overviews]
+    broken = [
+        {name: row[name] for name in ("dag_id", "task_id", "reason")} for row in rows if row["health"] == "broken"
+    ]
+    return {"sensors": [row | {"reason": None} for row in rows], "broken": broken}
 
 
 def details(sensor: Sensor, states: Collection[str] | None, search: str | None, limit: int) -> dict[str, Any]:

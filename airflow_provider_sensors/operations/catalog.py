@@ -55,6 +55,7 @@ def sensors(session: Session, dag_ids: Collection[str] | None = None) -> list[Se
                 runs=DatabaseRuns(session),
                 partitioned=isinstance(hook, dict) and hook.get("partition_key") is not None,
                 paused=bool(dags[dag_id].is_paused),
+                removed=bool(dags[dag_id].is_stale and not dags[dag_id].has_import_errors),
                 watcher=watcher,
                 obstacle=_obstacle(dags[dag_id], in_triggerer and not (triggerer and triggerer.is_alive())),
                 task_state=instance and instance.state,
@@ -105,6 +106,4 @@ def _instances(session: Session, tasks: Collection[tuple[str, str]]) -> dict[tup
 def _obstacle(dag: DagModel, lacks_triggerer: bool) -> str:
     if dag.has_import_errors:
         return "its DAG file cannot be imported"
-    if dag.is_stale:
-        return "its DAG is no longer in any DAG file"
     return "no triggerer is running" if lacks_triggerer and not dag.is_paused else ""

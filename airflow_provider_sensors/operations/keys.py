@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from datetime import UTC, datetime
 from pkgutil import resolve_name
 from typing import NamedTuple
 
 from airflow_provider_sensors.ledger.model import Delivery, Item, Page
 from airflow_provider_sensors.ledger.pool import decode_items
 from airflow_provider_sensors.operations.reading import RUNNING, Placed, Reading
+from airflow_provider_sensors.operations.times import timestamp
 
 #: The most urgent first.
 STATES = ("quarantined", "rejected", "in_flight", "waiting", "done", "vanished")
@@ -95,10 +95,6 @@ def has_own_snapshot(reading: Reading) -> bool:
 
 def other_names(item: Item) -> tuple[str, ...]:
     return tuple(entry.name for entry in item.entries if entry.name != item.key)
-
-
-def timestamp(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
 
 
 def _items(reading: Reading, pages: Iterable[Page], match: Match) -> Iterator[Item]:

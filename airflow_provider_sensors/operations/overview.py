@@ -13,7 +13,7 @@ from airflow_provider_sensors.operations.errors import Refused
 from airflow_provider_sensors.operations.reading import Reading
 from airflow_provider_sensors.operations.sensor import Sensor
 
-Health = Literal["broken", "attention", "waiting", "healthy", "new", "paused"]
+Health = Literal["broken", "attention", "waiting", "healthy", "new", "paused", "removed"]
 
 
 class Overview(NamedTuple):
@@ -51,6 +51,8 @@ def _overview(sensor: Sensor, reading: Reading) -> Overview:
 
 def _health(sensor: Sensor, look: LastLook | None, counts: Counts) -> tuple[Health, str]:
     reason = look.reason if look else "it has not looked yet"
+    if sensor.removed:
+        return "removed", "its DAG is no longer in any DAG file"
     if sensor.obstacle:
         return "broken", sensor.obstacle
     if sensor.paused:

@@ -49,6 +49,7 @@ class _Overlay:
 
 
 class _Host(Host):
+    sends_metrics = False
     ran_before = False
 
     def had_cursor(self) -> bool:

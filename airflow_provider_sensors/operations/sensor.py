@@ -32,6 +32,8 @@ class Sensor:
     #: Its keys are not the names of its entries, and only its DAG file can tell one from the other.
     partitioned: bool = False
     paused: bool = False
+    #: Its DAG is no longer in any DAG file. Its cursor is kept until the DAG is deleted.
+    removed: bool = False
     #: The trigger of its asset's watcher.
     watcher: int | None = None
     #: What, in Airflow, keeps it from looking.

@@ -32,8 +32,8 @@ TAKES_EFFECT = {
 
 def wake(sensor: Sensor, session: Session) -> str:
     """Wake the sensor wherever it waits, and return a key of ``TAKES_EFFECT``."""
-    if sensor.paused:
-        return "paused"
+    if sensor.removed or sensor.paused:
+        return "held" if sensor.removed else "paused"
     ti, event = TaskInstance, TriggerEvent({"reason": "an operator's command is waiting"})
     query = select(ti.id, ti.state, ti.trigger_id)
     query = query.where(ti.dag_id == sensor.dag_id, ti.task_id == sensor.task_id, ti.state.in_(LIVE))

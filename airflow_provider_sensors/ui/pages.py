@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
@@ -16,11 +15,12 @@ from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.ledger.model import Delivery
 from airflow_provider_sensors.operations.commands import ACTS_ON
 from airflow_provider_sensors.operations.errors import Unknown
-from airflow_provider_sensors.operations.keys import STATES, Match, standings, timestamp
+from airflow_provider_sensors.operations.keys import STATES, Match, standings
 from airflow_provider_sensors.operations.overview import Health, Overview, overview
 from airflow_provider_sensors.operations.reading import Batch, Reading
 from airflow_provider_sensors.operations.sensor import Sensor
 from airflow_provider_sensors.operations.story import story
+from airflow_provider_sensors.operations.times import age, timestamp
 from airflow_provider_sensors.plain import one_line
 from airflow_provider_sensors.ui.plugin import AIRFLOW_ROOT, ROOT
 
@@ -105,19 +105,13 @@ def _segments(batch: Batch, tallest: int) -> list[Segment]:
     return segments
 
 
-def _ago(at: float) -> str:
-    seconds = max(time.time() - at, 0)
-    size, unit = next((u for u in ((86_400, "d"), (3_600, "h"), (60, "min")) if seconds >= 2 * u[0]), (1, "s"))
-    return f"{seconds // size:.0f} {unit}"
-
-
 def _run_url(delivery: Delivery) -> str:
     return f"{AIRFLOW_ROOT}/dags/{quote(delivery.dag_id)}/runs/{quote(delivery.run_id, safe='')}"
 
 
 _templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
 _templates.globals.update(url=url, run_url=_run_url, ROOT=ROOT, AIRFLOW_ROOT=AIRFLOW_ROOT, ACTS_ON=ACTS_ON)
-_templates.filters.update(ago=_ago, timestamp=timestamp, number="{:,}".format, line=one_line)
+_templates.filters.update(age=age, timestamp=timestamp, number="{:,}".format, line=one_line)
 
 
 def _render(name: str, **values: Any) -> str:

@@ -39,6 +39,7 @@ def test_a_source_that_cannot_be_read_does_not_look_idle(monkeypatch, error):
         ({"task_state": "failed", "ended_at": time.time() + 3600}, "broken"),
         ({"task_state": "failed", "ended_at": 1}, "attention"),
         ({"paused": True}, "paused"),
+        ({"removed": True}, "removed"),
     ],
 )
 def test_what_airflow_knows_counts_too(harness, facts, health):

@@ -1,4 +1,5 @@
 import copy
+from unittest import mock
 
 import pytest
 
@@ -31,3 +32,11 @@ def test_a_first_baseline_is_told_from_a_lost_one(source):
     assert "recorded as the baseline" in preview(harness.seen(), harness.sensor, "preview").reason
     with pytest.raises(Refused, match=r"The look would fail.*its cursor is gone"):
         preview(harness.seen(), harness.sensor, "preview", ran_before=True)
+
+
+def test_it_sends_no_metrics(harness):
+    with mock.patch("airflow_provider_sensors.changes.report.stats") as stats:
+        preview(harness.seen(), harness.sensor, "preview")
+        assert not stats.mock_calls
+        harness.poke()
+        assert stats.mock_calls

@@ -1,0 +1,35 @@
+import pytest
+
+from airflow_provider_sensors import ChangeSensor, Entry
+from airflow_provider_sensors.cli import records
+from airflow_provider_sensors.operations.overview import overview
+from tests.support.operated import Operated
+from tests.support.sources import DictHook
+
+
+@pytest.fixture
+def harness():
+    source = {"a1": "1", "a2": "1", "a3": "1", "good": "1", "torn": Entry(problem="it is cut off")}
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source), max_attempts=1))
+    harness.poke()
+    harness.finish(failed=["a1", "a2", "a3"])
+    harness.poke()
+    return harness
+
+
+def test_show_has_the_deliveries_and_what_is_stuck_and_says_what_it_leaves_out(harness):
+    shown = records.details(harness.seen(), None, None, limit=2)
+    assert [(row["run_id"], row["done"], row["failed"]) for row in shown["deliveries"]] == [("run_1", 1, 3)]
+    assert [row["key"] for row in shown["keys"]] == ["a1", "a2", "torn"]
+    assert "of: quarantined." in shown["note"]
+
+
+@pytest.mark.parametrize(("states", "search", "keys"), [(["done"], None, ["good"]), (None, "O", ["torn", "good"])])
+def test_show_lists_by_state_or_text(harness, states, search, keys):
+    assert [row["key"] for row in records.details(harness.seen(), states, search, 50)["keys"]] == keys
+
+
+def test_the_table_of_sensors_gives_reasons_for_the_broken_alone(harness):
+    shown = records.glance([overview(harness.seen()), overview(harness.seen(obstacle="no triggerer is running"))])
+    assert [(row["health"], row["quarantined"]) for row in shown["sensors"]] == [("attention", 3), ("broken", 3)]
+    assert [row["reason"] for row in shown["broken"]] == ["no triggerer is running"]

@@ -1,0 +1,92 @@
+"""``airflow sensors`` against a real Airflow. What each request does to a cursor is tested in tests/operations."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+
+from tests.support.servers import locked
+
+
+@pytest.fixture
+def sensors(airflow):
+    airflow.load("operations.py")
+    with locked(airflow.home / "operations.lock"):
+        airflow.add_connection("ops", "generic", extra={"north": "1", "south": "1"})
+    return lambda *words: json.loads(airflow.cli("sensors", *words, "--output", "json").stdout)
+
+
+def stored(airflow, asset):
+    (found,) = [each for each in airflow.listed("assets", "assets", name_pattern=asset) if each["name"] == asset]
+    rows = airflow.listed(f"assets/{found['id']}/state-store", "asset_state_store")
+    return {row["key"]: row["value"] for row in rows}
+
+
+def delivered(run):
+    return [item["partition_key"] for item in run.wait(timeout=150).xcom("sense")]
+
+
+def test_preview_fills_in_templates_finds_connections_and_changes_nothing(airflow, sensors):
+    found = sensors("preview", "ops_preview", "sense")
+    assert found["reason"].startswith("delivering 2 added")
+    assert found["items"] == [{"partition_key": key, "change": "added", "attempt": 1} for key in ("north", "south")]
+    assert stored(airflow, "cursor/ops_preview/sense") == {}
+    assert airflow.runs("ops_preview") == []
+
+
+def test_an_unknown_dag_gets_one_line_with_its_near_matches(airflow, sensors):
+    done = airflow.cli("sensors", "show", "ops_prevew", "sense", check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.splitlines()[-1].startswith(
+        "Airflow has not parsed a DAG 'ops_prevew'. Near matches: 'ops_preview'"
+    )
+    assert "Traceback" not in done.stderr
+
+
+def test_retry_wakes_a_deferred_sensor(airflow, sensors):
+    run = airflow.trigger("ops_deferred")
+    run.wait_for_task("sense", "deferred")
+    assert "woken" in sensors("retry", "ops_deferred", "sense", "south")["effect"]
+    assert delivered(run) == ["south"]
+    assert airflow.listed("eventLogs", "event_logs", dag_id="ops_deferred", event="cli_sensors_retry")
+
+    told = sensors("show", "ops_deferred", "sense", "south")  # No look has settled that run.
+    assert (told["state"], told["run_id"], told["deliveries"][0]["outcome"]) == ("done", run.run_id, "done")
+
+
+def test_reset_asks_first_and_wakes_a_rescheduled_sensor(airflow, sensors):
+    run = airflow.trigger("ops_rescheduled")
+    run.wait_for_task("sense", "up_for_reschedule")
+    reset = ("sensors", "reset", "ops_rescheduled", "sense", "--to", "reprocess")
+    assert "Nothing was changed" in airflow.cli(*reset, input="n\n", check=False).stderr
+    assert "inbox" not in stored(airflow, "cursor/ops_rescheduled/sense")
+    assert "woken" in airflow.cli(*reset, input="y\n").stdout
+    assert delivered(run) == ["north", "south"]
+
+
+def test_import_wakes_a_watched_dag(airflow, sensors, tmp_path):
+    airflow.unpause("ops_watched")
+    try:
+        airflow.wait_for_run("ops_watched").wait()  # It records the baseline.
+        before = stored(airflow, "ops_watched")["head"]
+        sensors("export", "ops_watched", "sense", tmp_path / "backup.json")
+        assert (
+            "DAG has been woken" in sensors("import", "ops_watched", "sense", tmp_path / "backup.json", "-y")["effect"]
+        )
+        airflow.wait_for_run("ops_watched", 1).wait()
+        assert stored(airflow, "ops_watched")["head"] != before
+        (row,) = sensors("list", "--dag-id", "ops_watched")
+        assert (row["health"], row["tracked"], row["waiting"]) == ("healthy", 2, 0)
+    finally:
+        airflow.pause("ops_watched")
+
+
+def test_commands_given_at_the_same_moment_are_all_kept(airflow, sensors):
+    airflow.trigger("ops_idle").wait()
+    url = f"{airflow.url}/sensors/dags/ops_idle/tasks/sense/retry?target=north"
+    headers = {"Authorization": f"Bearer {airflow.token()}"}
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda _: requests.post(url, headers=headers, timeout=60), range(8)))
+    assert all("It takes effect in the DAG&#39;s next run" in reply.text for reply in replies)
+    assert len(stored(airflow, "cursor/ops_idle/sense")["inbox"]) == 8
