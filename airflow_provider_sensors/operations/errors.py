@@ -26,11 +26,11 @@ class Unknown(Refused):
 def near_matches(name: str, known: list[str], most: int = 3) -> list[str]:
     """Return the names that hold ``name`` in any letter case, and then those that look like it."""
     lowered = name.lower()
-    holding = sorted((each for each in known if lowered in each.lower()), key=len)[:most] if name else []
+    holding = sorted({each for each in known if lowered in each.lower()}, key=lambda each: (len(each), each))
     starts = _sharing_most(known, len(name), lambda names, n: _starting(names, name[:n]))
     ends = _sharing_most(known, len(name), lambda names, n: _ending(names, name[-n:]))
     alike = difflib.get_close_matches(name[:200], {*starts, *ends}, most)
-    return list(dict.fromkeys(holding + alike))[:most]
+    return list(dict.fromkeys(holding[:most] + alike))[:most]
 
 
 def _starting(names: list[str], text: str) -> list[str]:

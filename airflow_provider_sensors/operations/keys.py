@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+import msgspec
+
 from airflow_provider_sensors.ledger.model import Delivery, Item, Page
 from airflow_provider_sensors.ledger.pool import decode_items
 from airflow_provider_sensors.operations.reading import RUNNING, Placed, Reading
@@ -22,7 +24,7 @@ _READERS = {
     "checksums": "airflow_provider_sensors.hooks.checksum:ChecksumHook",
     "statuses": "airflow_provider_sensors.hooks.status_change:StatusChangeHook",
 }
-_MOST_HINTS = 8
+_MOST_SOUGHT_IN_BYTES = 8
 
 
 class Standing(NamedTuple):
@@ -41,26 +43,32 @@ class Match(NamedTuple):
     """Which keys are wanted. An item is also found by the name of any of its entries."""
 
     test: Callable[[str], bool] = lambda key: True
-    #: Every wanted key holds one of these, letter case aside, so a blob that holds none need not be decoded.
-    hints: Collection[str] = ()
+    #: False for stored items among which no key is wanted. Text is stored as UTF-8, so they need not be decoded.
+    may_be_in: Callable[[bytes], bool] = lambda blob: True
 
     @classmethod
     def containing(cls, text: str) -> Match:
         lowered = text.lower()
-        return cls(lambda key: lowered in key.lower(), [text]) if text else cls()
+        match = cls(lambda key: lowered in key.lower())
+        if not (text and text.isascii()):  # Bytes have letter case only in ASCII.
+            return match
+        return match._replace(may_be_in=lambda blob: lowered.encode() in blob.lower())
 
     @classmethod
     def exactly(cls, keys: Collection[str]) -> Match:
-        return cls(frozenset(keys).__contains__, keys)
+        match, encoded = cls(frozenset(keys).__contains__), [key.encode(errors="replace") for key in keys]
+        if len(keys) > _MOST_SOUGHT_IN_BYTES:
+            return match
+        return match._replace(may_be_in=lambda blob: any(key in blob for key in encoded))
 
     def takes(self, item: Item) -> bool:
         return self.test(item.key) or any(self.test(entry.name) for entry in item.entries)
 
-    def may_be_in(self, blob: bytes) -> bool:
-        if not 0 < len(self.hints) <= _MOST_HINTS or not all(hint.isascii() for hint in self.hints):
-            return True
-        lowered = blob.lower()
-        return any(hint.lower().encode() in lowered for hint in self.hints)
+
+class _Keyed(msgspec.Struct, array_like=True, gc=False):
+    """The start of an ``Item``."""
+
+    key: str
 
 
 EVERY = Match()
@@ -82,9 +90,11 @@ def deliveries_of(reading: Reading, match: Match) -> Iterator[Placed]:
 
 def known_keys(reading: Reading) -> list[str]:
     """Return every key and name that the cursor has, outside its history."""
-    items = [*(item for pool in reading.cursor.pools for item in pool), *(each.item for each in reading.unsettled())]
-    names = [name for item in items for name in (item.key, *other_names(item))]
-    return [*names, *reading.cursor.rejected(), *reading.cursor.vanished(), *_at_rest(reading)]
+    cursor, state = reading.cursor, reading.cursor.state
+    pages = state.waiting + state.retrying + state.following + state.quarantined
+    refs = [page.ref for page in pages] + [delivery.items for delivery in state.open]
+    queued = (each.key for ref in refs for each in cursor.read(ref, list[_Keyed], []))
+    return [*queued, *cursor.rejected(), *cursor.vanished(), *_snapshot(reading).tracked]
 
 
 def has_own_snapshot(reading: Reading) -> bool:
@@ -144,7 +154,7 @@ def _waiting(reading: Reading, match: Match) -> Iterator[Standing]:
 
 def _done(reading: Reading, match: Match) -> Iterator[Standing]:
     busy = {entry.name for placed in reading.unsettled() for entry in placed.item.entries}
-    return (Standing(name, "done") for name in filter(match.test, _at_rest(reading)) if name not in busy)
+    return (Standing(name, "done") for name in filter(match.test, _snapshot(reading).at_rest) if name not in busy)
 
 
 def _vanished(reading: Reading, match: Match) -> Iterator[Standing]:
@@ -155,21 +165,25 @@ def _vanished(reading: Reading, match: Match) -> Iterator[Standing]:
             yield Standing(gone.key, "vanished", f"gone from the source; {why}", gone.at, names=names)
 
 
-def _at_rest(reading: Reading) -> list[str]:
-    """Return, sorted, the tracked names that are neither queued nor rejected."""
+class _Names(NamedTuple):
+    tracked: list[str]
+    #: Those that are neither queued nor rejected.
+    at_rest: list[str]
+
+
+def _snapshot(reading: Reading) -> _Names:
     cursor, source = reading.cursor, reading.cursor.state.source
     if source is None or cursor.storage.head is None or has_own_snapshot(reading):
-        return []
-    shelf = _shelf(cursor.storage.head.commit)
-    if "names" not in shelf:
+        return _Names([], [])
+    if not (shelf := _shelf(cursor.storage.head.commit)):
+        tracked = sorted(resolve_name(_READERS[source.kind]).tracked(cursor.memory()))
         busy = {e.name for pool in cursor.pools for item in pool if item.source == source.id for e in item.entries}
         busy.update(cursor.rejected())
-        tracked = resolve_name(_READERS[source.kind]).tracked(cursor.memory())
-        shelf["names"] = sorted(name for name in tracked if name not in busy)
-    return shelf["names"]
+        shelf[:] = [_Names(tracked, [name for name in tracked if name not in busy])]
+    return shelf[0]
 
 
 @functools.lru_cache(maxsize=2)
-def _shelf(commit: str) -> dict[str, list[str]]:
+def _shelf(commit: str) -> list[_Names]:
     """Keeps a version's names between two pages of them. A commit's id is random, and its content never changes."""
-    return {}
+    return []

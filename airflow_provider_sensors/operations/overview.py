@@ -59,7 +59,9 @@ def _health(sensor: Sensor, look: LastLook | None, counts: Counts) -> tuple[Heal
         return "paused", reason
     if look and look.health != "ok":
         return "broken", f"cannot read the source: {reason}" if look.health == "fault" else reason
-    if sensor.task_state == "failed" and (look is None or look.at <= (sensor.ended_at or 0)):
+    # A watcher looks on after its task has failed. Only a look that finds no work for the task clears the failure.
+    recovered = look and look.at > (sensor.ended_at or 0) and reason.startswith("nothing to deliver")
+    if sensor.task_state == "failed" and not recovered:
         return "broken", f"its task failed in run {sensor.run_id}"
     if counts.quarantined or counts.rejected:
         return "attention", reason

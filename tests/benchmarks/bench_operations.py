@@ -59,6 +59,7 @@ def run(quick: bool) -> Iterator[Row]:
         page = _getter(airflow)
         page("/")  # The first request imports the application.
         yield _timed(f"Page: {SENSORS} sensors at a glance", lambda: page("/"), f"{SENSORS:,} paused")
+        yield _timed("airflow dags list, for comparison", lambda: airflow.cli("dags", "list").stdout, "large", 1)
         yield _command(airflow, f"list, {SENSORS} sensors", ["list"], '"tracked": 1400')
         for size in sizes:
             for state in FIRST_RUN:

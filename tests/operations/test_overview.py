@@ -37,13 +37,19 @@ def test_a_source_that_cannot_be_read_does_not_look_idle(monkeypatch, error):
     [
         ({"obstacle": "no triggerer is running"}, "broken"),
         ({"task_state": "failed", "ended_at": time.time() + 3600}, "broken"),
-        ({"task_state": "failed", "ended_at": 1}, "attention"),
+        ({"task_state": "failed", "ended_at": 1}, "broken"),
         ({"paused": True}, "paused"),
         ({"removed": True}, "removed"),
     ],
 )
 def test_what_airflow_knows_counts_too(harness, facts, health):
     assert overview(harness.seen(**facts)).health == health
+
+
+def test_a_later_look_that_finds_no_work_clears_a_failure_of_the_task():
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({})))
+    harness.poke()
+    assert overview(harness.seen(task_state="failed", ended_at=1)).health == "healthy"
 
 
 @pytest.mark.parametrize(("key", "why"), [("head", "format 99"), ("inbox", "cannot be read")])
