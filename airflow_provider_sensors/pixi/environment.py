@@ -73,6 +73,7 @@ class Environment:
         if self._installed:
             return self._shell_hook(["--as-is"], variables)
         install = self._install_inline if self._inline else self._install_project
+        self.close()  # What an attempt that failed still holds.
         activated = install(variables, credentials)
         self._installed = True
         return activated

@@ -77,8 +77,8 @@ class Process:
         self._lifeline, theirs = socket.socketpair()
         with theirs:
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", SCRIPTS / "keeper.py"],
-                stdin=theirs,
+                [sys.executable, "-I", "-S", str(SCRIPTS / "keeper.py")],
+                stdin=theirs.fileno(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=folder,

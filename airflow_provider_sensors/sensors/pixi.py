@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -35,6 +36,8 @@ _INLINE = (
     "pypi_options",
     "conda_pypi_map",
 )
+#: A login in a URL, or a conda token.
+_URL_TOKEN = re.compile(r"https?://[^/\s]*(@|/t/\w\w-[\w-]{20,}/)")
 _CACHES = ("pixi", "uv", "pip")
 
 
@@ -176,14 +179,17 @@ class PixiSensor(CheckSensor):
         for reference in (self.env_from_connections or {}).values():
             variables.split_reference(reference)
         if self.deferrable:
-            # Not the tables of packages, whose keys may well be "tokenizers" or "secretstorage".
             stored = {name: getattr(self, name) for name in ("op_args", "op_kwargs", "env_vars", "pypi_options")}
-            packages = [text for _, text in leaves([self.channels, self.pypi_dependencies, self.requirements])]
-            self._refuse_secrets(stored | {"a channel or requirement": packages}, ValueError)
+            for name in ("channels", "pypi_dependencies", "requirements"):
+                # Without the tables' keys: a package may well be called "tokenizers".
+                stored[name] = [text for _, text in leaves(getattr(self, name))]
+            self._refuse_secrets(stored, ValueError)
 
     def _refuse_secrets(self, stored: dict[str, Any], error: type[Exception], masked: bool = False) -> None:
         for name, value in leaves(stored):
-            if isinstance(value, str) and (is_secret(name, value) or (masked and redact(value) != value)):
+            if isinstance(value, str) and (
+                is_secret(name, value) or _URL_TOKEN.search(value) or (masked and redact(value) != value)
+            ):
                 raise error(
                     f"{name!r} of {self.task_id} looks like a secret, and Airflow stores a trigger's arguments. Pass "
                     f"it through env_from_connections, env_from_variables or pixi_conn_id, or drop deferrable=True."

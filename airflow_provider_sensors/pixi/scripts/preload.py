@@ -130,6 +130,7 @@ class Witness:
             path = os.path.abspath(os.fsdecode(args[0])) if isinstance(args[0], str | bytes | os.PathLike) else _PREFIX
             key = path, event in ("os.listdir", "os.scandir")
             if not path.startswith(_UNCHANGING) and path not in sys.path and key not in self._files:
+                self._files[key] = None  # Taking the signature raises an event too.
                 self._files[key] = _signature(*key)
 
     def stale(self) -> bool:
@@ -159,9 +160,11 @@ def _threaded() -> bool:
 
 def _signature(path: str, listed: bool) -> object:
     try:
+        if listed:
+            return {*os.listdir(path)} - {"__pycache__"}
         found = _stat(path)
     except (OSError, ValueError):
         return None
-    if stat.S_ISDIR(found.st_mode) and not listed:
+    if stat.S_ISDIR(found.st_mode):
         return "folder"
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -1,0 +1,108 @@
+"""What PixiSensor and its decorator accept and refuse when a DAG is parsed."""
+
+import copy
+
+import pytest
+from airflow.sdk import DAG, TaskGroup, setup, task
+from airflow.sdk import task as aliased
+from airflow.serialization.serialized_objects import DagSerialization
+
+from airflow_provider_sensors import PixiSensor
+from airflow_provider_sensors.pixi.source import describe
+
+
+def ready(**_):
+    return True
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "exactly one way.*Got none"),
+        ({"pixi_project_path": "a", "pixi_toml_path": "b"}, "Got pixi_project_path and pixi_toml_path"),
+        ({"pixi_project_path": "a", "channels": ["c"]}, "Got pixi_project_path and channels"),
+        ({"pixi_project_path": "a", "lock_mode": "strict"}, "lock_mode must be"),
+        ({"requirements": ["a"], "environment": "e"}, "not for inline"),
+        ({"requirements": ["a b"]}, "Cannot read the requirement 'a b'"),
+        ({"requirements": [], "serializer": "dill"}, "serializer must be"),
+        ({"requirements": [], "env_vars": {"PORT": 80}}, r"env_vars\['PORT'\]"),
+        ({"requirements": [], "env_from_connections": {"A": "db.port.inner"}}, "must be conn_id, "),
+    ],
+)
+def test_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        PixiSensor(task_id="s", python_callable=ready, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"env_vars": {"AWS_SECRET_ACCESS_KEY": "x"}},
+        {"op_kwargs": {"options": {"password": "x"}}},
+        {"op_args": ["{{ conn.db.password }}"]},
+        {"op_args": ["{{ var.value.api_key }}"]},
+        {"pypi_options": {"index-url": "https://me:pw@example.org/simple"}},
+        {"channels": ["https://me:pw@example.org/channel"]},
+        {"channels": ["https://example.org/t/ab-00000000-0000-0000-0000-000000000000/channel"]},
+        {"pypi_dependencies": ["a @ git+https://me:pw@example.org/a.git"]},
+    ],
+)
+def test_a_secret_is_refused_only_where_a_trigger_would_store_it(options):
+    options |= {"task_id": "s", "python_callable": ready, "requirements": []}
+    PixiSensor(**options)
+    with pytest.raises(ValueError, match=r"looks like a secret.*env_from_connections"):
+        PixiSensor(deferrable=True, **options)
+
+
+def test_templates_references_and_harmless_names_are_accepted():
+    with DAG("dag") as dag:
+        first = task(ready)()
+        PixiSensor(task_id="a", python_callable=ready, pixi_project_path="p", lock_mode="{{ params.mode }}")
+        PixiSensor(task_id="b", python_callable="m:f", requirements=first, op_kwargs={"x": first})
+        PixiSensor(
+            task_id="c",
+            python_callable=ready,
+            requirements=["s3fs=={{ params.version }}", "a @ git+ssh://git@example.org/a.git"],
+            pypi_dependencies={"tokenizers": "*"},
+            env_from_connections={"AWS_SECRET_ACCESS_KEY": "aws.password"},
+            deferrable=True,
+        )
+    assert copy.deepcopy(dag).get_task("b").upstream_task_ids == {"ready"}
+    assert len(DagSerialization.to_dict(dag)["dag"]["tasks"]) == 4
+
+
+def test_the_decorator():
+    with DAG("dag") as dag:
+
+        @task.run_if(lambda context: True)
+        @aliased.pixi_sensor(
+            requirements=["s3fs"],
+            poke_interval=5,
+        )
+        def arrived(key) -> dict:
+            return {"is_done": key}
+
+        @setup
+        @task.pixi_sensor(pixi_project_path="project")
+        def prepared():
+            return True
+
+        prepared() >> [arrived("a"), arrived("b"), arrived.override(task_id="other", poke_interval=9)("c")]
+        with TaskGroup("group"):
+            arrived.expand(key=["d", "e"])
+
+    assert set(dag.task_ids) == {"prepared", "arrived", "arrived__1", "other", "group.arrived"}
+    other = dag.get_task("other")
+    assert (other.poke_interval, other.op_args, other.multiple_outputs) == (9, ("c",), False)
+    assert other.operator_name == "@task.pixi_sensor"
+    assert dag.get_task("prepared").is_setup
+    assert "@" not in describe(other.python_callable)["sources"][0][0]
+    assert DagSerialization.to_dict(dag)
+
+
+def test_the_decorator_refuses_a_function_before_it_is_mapped():
+    with pytest.raises(ValueError, match="uses 'copy' from its module"):
+
+        @task.pixi_sensor(requirements=[])
+        def needs_the_module(key):
+            return copy.copy(key)
