@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # More requirements, such as apache-airflow==3.3.0.
 PINS ?=
-# Passed on to the program behind bench, bench-live, test-cluster and up.
+# Passed on to the program behind bench, bench-triggerer, test-cluster and up.
 ARGS ?=
 
 UV := .tools/uv/bin/uv
@@ -14,11 +14,11 @@ LOWEST_AIRFLOW := $(shell sed -n 's/.*"apache-airflow>=\(.*\)",/\1/p' pyproject.
 # pyenv's Python of that version if there is one; otherwise uv finds or fetches it.
 python = $(firstword $(wildcard $(HOME)/.pyenv/versions/$(1).*/bin/python) $(1))
 
-.PHONY: help demo up test test-fast test-live lint test-cluster test-package test-matrix bench bench-live
+.PHONY: help demo up test test-fast test-live lint test-cluster test-package test-matrix bench bench-triggerer
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{printf "make %-13s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{printf "make %-16s %s\n", $$1, $$2}'
 
 demo: $(VENV)/.demo ## Run the examples through a real Airflow and tell what happens
 	@$(BIN)/python -m tests.demo
@@ -52,8 +52,8 @@ test-matrix: ## Run the tests on the lowest Airflow and Python, and on the newes
 bench: $(VENV)/.bench ## Measure speed against the peers
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-bench-live: $(VENV)/.bench ## Measure latency and a crowded triggerer on a real Airflow
-	$(BIN)/python -m tests.benchmarks.live $(ARGS)
+bench-triggerer: $(VENV)/.bench ## Measure one triggerer that holds 500 waiting sensors
+	$(BIN)/python -m tests.benchmarks.triggerer $(ARGS)
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv

@@ -25,6 +25,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.demo.stage import example_env
 from tests.support.client import Airflow
 from tests.support.deployment import Deployment
 from tests.support.servers import locked
@@ -40,7 +41,8 @@ def airflow(tmp_path_factory, worker_id):
         with locked(shared / "airflow-start.lock"):
             if not running.exists():
                 keep = os.environ.get("LIVE_HOME")
-                deployment = owner.enter_context(Deployment(home=Path(keep).absolute() if keep else None))
+                deployment = Deployment(home=Path(keep).absolute() if keep else None, env=example_env())
+                owner.enter_context(deployment)
                 running.write_text(str(deployment.home))
                 owner.callback(_retire, shared, running)
         yield Airflow(Path(running.read_text()))

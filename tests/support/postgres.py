@@ -36,7 +36,7 @@ class Postgres:
 
     def __enter__(self) -> Self:
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-        initdb = program("initdb", package="postgresql", also_in=debian)
+        initdb = program("initdb", package="postgresql", also_in=debian).resolve()
         self._folder = Path(tempfile.mkdtemp(prefix="sensors-postgres-"))
         try:
             self._create(initdb)

@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -48,18 +49,18 @@ def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
 def program(name: str, *, package: str, also_in: Sequence[Path] = ()) -> Path:
     """Find a program on this machine, or else install conda-forge's ``package`` into the project's tools."""
     if found := shutil.which(name, path=os.pathsep.join([*map(str, also_in), os.environ["PATH"]])):
-        return Path(found).resolve()
+        return Path(found)
     # Root runs PostgreSQL as another user, who may not be able to enter the checkout.
     tools = Path("/var/cache/airflow-provider-sensors") if os.geteuid() == 0 else ROOT / ".tools"
     prefix = tools / package
     with locked(tools / f"{package}.lock"):
         if not (prefix / "installed").exists():
-            asyncio.run(_install(package, prefix))
+            subprocess.run([sys.executable, "-m", __name__, package, prefix], cwd=ROOT, check=True)
             (prefix / "installed").touch()
     return prefix / "bin" / name
 
 
-async def _install(package: str, prefix: Path) -> None:
+async def _install(package: str, prefix: str) -> None:
     import rattler
 
     records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
@@ -118,3 +119,8 @@ class Server:
             with contextlib.suppress(psutil.TimeoutExpired):
                 self.process.wait(patience)
         self.kill()
+
+
+if __name__ == "__main__":
+    asyncio.run(_install(*sys.argv[1:]))
+    os._exit(0)  # Rattler's threads can crash an interpreter that is shutting down.

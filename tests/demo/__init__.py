@@ -1,0 +1,1 @@
+"""The examples, played on a real Airflow: by ``make demo`` for people, and by ``tests/live`` as tests."""

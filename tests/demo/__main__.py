@@ -1,0 +1,18 @@
+"""Runs examples through a real Airflow, on SQLite in a scratch home, and tells what happens."""
+
+import time
+
+from tests.demo import sales, statuses, tiles
+from tests.demo.stage import Stage, example_env, say
+from tests.support.deployment import Deployment
+
+started = time.monotonic()
+say("Starting Airflow in a scratch home.")
+with Deployment(database="sqlite", env=example_env(), settings={"core.parallelism": 4}) as deployment:
+    stage = Stage(deployment.client)
+    sales.first_files(stage)
+    sales.a_changed_and_a_broken_file(stage)
+    tiles.three_changed_tiles(stage)
+    statuses.an_api_flag(stage)
+    sales.the_failure_comes_back(stage)
+say(f"That took {time.monotonic() - started:.0f} s. `make up` starts an Airflow in which you can try it yourself.")

@@ -1,0 +1,80 @@
+"""Runs a local Airflow with the examples and their sample sources, until you press Ctrl-C."""
+
+import argparse
+import contextlib
+import json
+import os
+import shlex
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from tests.demo import sales
+from tests.demo.stage import EXAMPLES, Stage, example_env, say
+from tests.support.deployment import Deployment
+from tests.support.servers import ROOT
+
+RUNNING = ("sales_report", "ahn4_tiles", "ahn6_blocks", "status_sql")
+#: Fixed, because a manifest at another address is another source.
+AHN_PORT = 8765
+GUIDE = """
+Airflow is at {url}. Log in as admin ({passwords[admin]}) or viewer ({passwords[viewer]}).
+
+Drop a request, and watch sales_report turn it into {sales}/reports/south.md:
+
+    echo '{request}' > {sales}/requests/south.json
+
+Its command line is {home}/airflow, as in `{home}/airflow sensors list`.
+Trigger status_http, status_log or status_custom in the UI to see them wait.
+
+Press Enter to release three AHN tiles and two blocks again, and to give the status examples what they wait for.
+Press Ctrl-C to stop. Delete {home} to start afresh.
+"""
+
+
+def write_command(deployment: Deployment) -> None:
+    """Leave a script that runs ``airflow`` with this deployment's settings."""
+    script = deployment.home / "airflow"
+    script.touch(0o700)
+    words = ["env", *map("=".join, deployment.client.env.items()), deployment.python, "-m", "airflow"]
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+
+
+def serve(home: Path, port: int) -> None:
+    settings = {"core.parallelism": 4, "dag_processor.min_file_process_interval": 30}
+    with Deployment(
+        database="sqlite", home=home, port=port, env=example_env(AHN_PORT), settings=settings
+    ) as deployment:
+        airflow, stage = deployment.client, Stage(deployment.client)
+        write_command(deployment)
+        with stage.publisher() as ahn, stage.status_samples() as samples:
+            stage.connect(samples.connections)
+            airflow.load(*sorted(EXAMPLES.glob("*.py")))
+            for dag_id in RUNNING:
+                airflow.unpause(dag_id)
+            where = {"home": os.path.relpath(home), "sales": os.path.relpath(stage.sales)}
+            say(GUIDE.format(url=airflow.url, passwords=airflow.passwords, request=json.dumps(sales.SOUTH), **where))
+            for _ in sys.stdin:
+                samples.finish()
+                say(f"Released {', '.join(ahn.rerelease_tiles() + ahn.rerelease_blocks())}.")
+            signal.pause()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tests.demo.up", description=__doc__)
+    parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("--home", type=Path, default=ROOT / ".airflow", help="kept from one start to the next")
+    arguments = parser.parse_args()
+    try:
+        socket.create_server(("127.0.0.1", arguments.port)).close()
+    except OSError as error:
+        parser.error(f'cannot use port {arguments.port} ({error.strerror}). Try make up ARGS="--port 8090".')
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    say("Starting Airflow.")
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(arguments.home.absolute(), arguments.port)
+
+
+if __name__ == "__main__":
+    main()
