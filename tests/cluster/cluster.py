@@ -1,0 +1,135 @@
+"""The deployment under test, with changes flowing into it and ended servers started again."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from tests.cluster.journal import Journal
+from tests.cluster.sources import DAGS, Sources
+from tests.cluster.verdict import Verdict
+from tests.support import http
+from tests.support.deployment import Deployment
+from tests.support.servers import kill_tree, until
+
+#: Airflow notices a dead part in seconds here, not in its usual minutes.
+SETTINGS = {
+    "celery.worker_concurrency": 4,
+    "scheduler.orphaned_tasks_check_interval": 10,
+    "scheduler.parsing_cleanup_interval": 5,
+    "scheduler.scheduler_health_check_threshold": 20,
+    "scheduler.task_instance_heartbeat_timeout": 25,
+    "scheduler.task_instance_heartbeat_timeout_detection_interval": 3,
+    "scheduler.task_queued_timeout": 40,
+    "scheduler.task_queued_timeout_check_interval": 5,
+    "triggerer.triggerer_health_check_threshold": 20,
+    "workers.execution_api_retry_wait_max": 8,
+    "workers.min_heartbeat_interval": 2,
+}
+PATIENCE = 300
+
+
+class Cluster:
+    def __init__(self, deployment: Deployment, sources: Sources) -> None:
+        self.deployment = deployment
+        self.airflow = deployment.client
+        self.sql = deployment.postgres.sql
+        self.sources = sources
+        self.folder = sources.folder
+        self.journal = Journal(self.folder)
+        self._lock = threading.Lock()
+        self._children: dict[str, list[psutil.Process]] = {}
+
+    def wait(self, condition, what: str, every: float = 0.5):
+        return until(condition, what, PATIENCE, every)
+
+    def kill(self, name: str, down_for: float = 3) -> None:
+        """SIGKILL a server with all its processes, and start it again."""
+        with self._lock:
+            self.deployment.servers[name].kill()
+            time.sleep(down_for)
+            self.deployment.servers[name].start()
+
+    def worker_of(self, pid: int) -> str | None:
+        """Return the name of the worker that runs a process."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            parents = psutil.Process(pid).parents()
+            return next((name for name, s in self.deployment.servers.items() if s.process in parents), None)
+        return None
+
+    def revive(self) -> None:
+        """Do a service manager's job: clear away a server that ended by itself, and start it again."""
+        with self._lock:
+            for name, server in self.deployment.servers.items():
+                if server.running:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        self._children[name] = server.process.children()
+                    continue
+                for orphan in self._children.get(name, ()):
+                    kill_tree(orphan)
+                self.journal.add("revived", server=name)
+                server.start()
+
+    def succeeded(self, dag: str, run: str) -> list[int]:
+        return [task[2] for task in self._successes() if task[:2] == (dag, run)]
+
+    def _successes(self) -> set[tuple[str, str, int]]:
+        query = "select dag_id, run_id, map_index from task_instance where task_id = 'process' and state = 'success'"
+        return set(self.sql(query))
+
+    def verdict(self) -> Verdict:
+        succeeded = self._successes()
+        return Verdict(self.journal.read(), succeeded)
+
+    def catch_up(self, *dags: str) -> None:
+        """Wait until all that has been written for these DAGs so far is done."""
+        due = {(dag, key): version for dag in dags for key, version in self.sources.versions[dag].copy().items()}
+        self.wait(lambda: not self.verdict().unfinished(due), f"{', '.join(dags)} to catch up", every=2)
+
+    def dump(self) -> None:
+        """Keep the tables that explain a failure, since the database goes with the cluster."""
+        with self.deployment.postgres.connect() as connection:
+            for table in ("dag_run", "task_instance", "asset_state_store", "asset_event", "trigger"):
+                with connection.cursor().copy(f"copy {table} to stdout with csv header") as rows:
+                    (self.folder / f"{table}.csv").write_bytes(b"".join(rows))
+
+    def flow(self) -> contextlib.AbstractContextManager[None]:
+        turns = itertools.cycle(DAGS)
+        return _repeating(lambda: self.sources.burst(next(turns)), every=4)
+
+
+@contextlib.contextmanager
+def _repeating(action: Callable[[], object], every: float) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(every):
+            action()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def running_cluster(folder: Path, seed: int) -> Iterator[Cluster]:
+    with http.Server() as server:
+        sources = Sources(folder, server, seed)
+        for dag in DAGS:
+            sources.burst(dag)
+        env = {"CLUSTER_FOLDER": str(folder), "CLUSTER_MANIFEST": sources.manifest_url}
+        with Deployment(workers=2, settings=SETTINGS, env=env, home=folder / "airflow") as deployment:
+            cluster = Cluster(deployment, sources)
+            cluster.airflow.load(Path(__file__).with_name("dags.py"))
+            for dag in DAGS:
+                cluster.airflow.unpause(dag)
+            with _repeating(cluster.revive, every=1):
+                yield cluster

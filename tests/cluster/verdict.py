@@ -1,0 +1,116 @@
+"""
+Compares what was processed with what was written. It knows the journal and Airflow's task states, not the ledger.
+
+Work is *done* when its task ran to its end and Airflow recorded a success. Three things excuse a repeat:
+
+- the replay that clearing a sensor asks for, which must be the same batch in the same order;
+- a dropped cursor, after which everything may come once more;
+- a deleted run, whose successes nobody can see any more.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+Event = dict[str, Any]
+#: A mapped task: its DAG, run and map index.
+Task = tuple[str, str, int]
+
+
+@dataclass
+class Handling:
+    """One version of one key in one run, from the sensor's delivery to its task's last sign of life."""
+
+    dag: str
+    key: str
+    version: int
+    run_key: str
+    run: str
+    start: float
+    end: float
+    done: bool
+    replay: bool
+    deleted: bool
+    #: How many times the DAG's cursor had been dropped before.
+    cursor: int
+
+    def __str__(self) -> str:
+        return f"{self.dag}/{self.key} v{self.version} in {self.run} ({self.start:.1f} to {self.end:.1f})"
+
+
+class Verdict:
+    """:param succeeded: The mapped tasks that Airflow now has as successes."""
+
+    def __init__(self, events: Sequence[Event], succeeded: Collection[Task]) -> None:
+        self.events: dict[str, list[Event]] = defaultdict(list)
+        for event in events:
+            self.events[event["event"]].append(event)
+        self.succeeded = succeeded
+        self.last_seen = {event["execution"]: event["time"] for event in events if "execution" in event}
+        self.ended = {event["execution"] for event in self.events["ended"]}
+        self.deliveries: dict[tuple[str, str], list[Event]] = defaultdict(list)
+        for event in self.events["delivered"]:
+            self.deliveries[event["dag"], event["run"]].append(event)
+        self.handlings = [handling for started in self.events["started"] for handling in self._handlings(started)]
+        self.by_key: dict[tuple[str, str], list[Handling]] = defaultdict(list)
+        for handling in sorted(self.handlings, key=lambda handling: handling.start):
+            self.by_key[handling.dag, handling.key].append(handling)
+        self.written = {(e["dag"], key): v for e in self.events["written"] for key, v in e["versions"].items()}
+
+    def _about(self, kind: str, dag: str, run: str) -> Event | None:
+        return next((event for event in self.events[kind] if (event["dag"], event["run"]) == (dag, run)), None)
+
+    def _handlings(self, started: Event) -> Iterator[Handling]:
+        dag, run, execution = started["dag"], started["run"], started["execution"]
+        cleared, deleted = self._about("cleared", dag, run), self._about("deleted", dag, run)
+        replay = bool(cleared and started["time"] > cleared["time"])
+        # Clearing and deleting erase task states, so those events hold the successes as they stood.
+        erased = deleted or (None if replay else cleared)
+        success = started["index"] in erased["succeeded"] if erased else (dag, run, started["index"]) in self.succeeded
+        start = max(event["time"] for event in self.deliveries[dag, run] if event["time"] <= started["time"])
+        for item in started["items"]:
+            yield Handling(
+                **item,
+                dag=dag,
+                run=run,
+                start=start,
+                end=self.last_seen[execution],
+                done=success and execution in self.ended,
+                replay=replay,
+                deleted=bool(deleted),
+                cursor=sum(event["dag"] == dag and event["time"] < start for event in self.events["dropped"]),
+            )
+
+    def unfinished(self, versions: dict[tuple[str, str], int]) -> list[str]:
+        """Return those of ``versions`` that are not done, nor overtaken by a newer version that is."""
+        return [
+            f"{dag}/{key} v{version}"
+            for (dag, key), version in versions.items()
+            if not any(h.done and not h.replay and h.version >= version for h in self.by_key[dag, key])
+        ]
+
+    def _pairs(self) -> Iterator[tuple[Handling, Handling]]:
+        """Yield each earlier and later handling of a key under one cursor, replays aside."""
+        for handlings in self.by_key.values():
+            for first, second in combinations((h for h in handlings if not h.replay), 2):
+                if first.cursor == second.cursor and first.run != second.run:
+                    yield first, second
+
+    def _changed_replays(self) -> Iterator[str]:
+        for (dag, run), deliveries in self.deliveries.items():
+            if any(event["chunks"] != deliveries[0]["chunks"] for event in deliveries):
+                yield f"{dag} {run}"
+
+    def violations(self) -> dict[str, list[str]]:
+        """Return, for each promise, the cases that break it."""
+        pairs = [(a, b, f"{a}, then {b}") for a, b in self._pairs()]
+        return {
+            "lost changes": self.unfinished(self.written),
+            "keys in two runs at once": [text for a, b, text in pairs if b.start < a.end],
+            "repeats of done items": [t for a, b, t in pairs if a.version == b.version and a.done and not a.deleted],
+            "older versions after newer ones": [text for a, b, text in pairs if b.version < a.version],
+            "wrong run keys": [text for a, b, text in pairs if (a.version == b.version) != (a.run_key == b.run_key)],
+            "replays that differ from their batch": list(self._changed_replays()),
+        }

@@ -1,0 +1,57 @@
+"""The cluster check is only as good as its verdict, so each kind of violation is staged here."""
+
+import pytest
+
+from tests.cluster.verdict import Verdict
+
+
+def handled(run, start, end, version=1, run_key=None):
+    item = {"key": "a", "version": version, "run_key": run_key or f"k{version}"}
+    execution = f"{run}-{start}"
+    return [
+        {"event": "delivered", "time": start, "dag": "d", "run": run, "chunks": [[item]]},
+        {
+            "event": "started",
+            "time": start,
+            "dag": "d",
+            "run": run,
+            "index": 0,
+            "execution": execution,
+            "items": [item],
+        },
+        {"event": "ended", "time": end, "execution": execution},
+    ]
+
+
+def event(kind, time, run=None, succeeded=(0,)):
+    return [{"event": kind, "time": time, "dag": "d", "run": run, "succeeded": succeeded}]
+
+
+FIRST = handled("r1", 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("events", "version", "succeeded", "broken"),
+    [
+        (FIRST, 1, ["r1"], None),
+        (FIRST + handled("r2", 3, 4), 1, ["r2"], None),
+        (handled("r1", 1, 2, version=2), 2, ["r1"], None),
+        (FIRST + event("dropped", 2.5) + handled("r2", 3, 4), 1, ["r1", "r2"], None),
+        (FIRST + event("cleared", 2.5, "r1") + handled("r1", 3, 4), 1, ["r1"], None),
+        (FIRST + event("deleted", 2.5, "r1") + handled("r2", 3, 4), 1, ["r2"], None),
+        ([], 1, [], "lost changes"),
+        (FIRST, 1, [], "lost changes"),
+        (FIRST, 2, ["r1"], "lost changes"),
+        (FIRST + event("deleted", 2.5, "r1", succeeded=()), 1, [], "lost changes"),
+        (FIRST + handled("r2", 1.5, 4, version=2), 2, ["r1", "r2"], "keys in two runs at once"),
+        (FIRST + handled("r2", 3, 4), 1, ["r1", "r2"], "repeats of done items"),
+        (FIRST + event("cleared", 2.5, "r1") + handled("r2", 3, 4), 1, ["r2"], "repeats of done items"),
+        (handled("r1", 1, 2, version=2) + handled("r2", 3, 4), 2, ["r1", "r2"], "older versions after newer ones"),
+        (FIRST + handled("r2", 3, 4, run_key="other"), 1, ["r2"], "wrong run keys"),
+        (FIRST + event("cleared", 3, "r1") + handled("r1", 4, 5, 2), 1, ["r1"], "replays that differ from their batch"),
+    ],
+)
+def test_the_verdict_names_what_was_broken(events, version, succeeded, broken):
+    written = {"event": "written", "time": 0, "dag": "d", "versions": {"a": version}}
+    violations = Verdict([written, *events], {("d", run, 0) for run in succeeded}).violations()
+    assert [promise for promise, cases in violations.items() if cases] == ([broken] if broken else [])
