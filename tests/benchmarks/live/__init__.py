@@ -1,0 +1,1 @@
+"""What the benchmarks on real deployments load into Airflow and Dagster."""
