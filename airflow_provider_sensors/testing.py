@@ -20,6 +20,7 @@ from airflow_provider_sensors.ledger.storage import MemoryStore
 from airflow_provider_sensors.ledger.verdict import Instances
 from airflow_provider_sensors.sensors.base import CheckSensor
 from airflow_provider_sensors.sensors.change import ChangeSensor, keys_of
+from airflow_provider_sensors.sensors.work import work_of
 from airflow_provider_sensors.waiting.check import Check
 from airflow_provider_sensors.waiting.wait import Wait
 
@@ -131,5 +132,6 @@ class SensorHarness:
 
     def _check(self, sensor: CheckSensor, run_id: str) -> Check:
         if isinstance(sensor, ChangeSensor):
+            work_of(sensor, sensor.done_when)  # Raises for a task that is not downstream.
             return sensor.check_on(self._host(run_id))
         return sensor.make_check(cast(Any, {"run_id": run_id, **self.context}))

@@ -35,8 +35,6 @@ class ChangeCheck(Check):
         self._reporter = Reporter(host.store, host.run.dag_id, host.run.task_id, host.sends_metrics)
         self._applied = 0
         self._rejections_logged = False
-        #: Whether the last look changed the cursor.
-        self.progressed = False
 
     def folder(self) -> Folder | None:
         return self._hook.folder()
@@ -54,7 +52,6 @@ class ChangeCheck(Check):
         return self._reporter.observe(lambda: self._look(wait))
 
     def _look(self, wait: Wait) -> Look:
-        self.progressed = False
         host = self._host
         cursor, commands = self._open(wait)
         settled = settle(cursor, host.run, host.runs, self._rules, host.now())
@@ -136,7 +133,7 @@ class ChangeCheck(Check):
         return Look(f"repeating this run's batch of {earlier.count:,}", True, batch)
 
     def _commit(self, cursor: Cursor, wait: Wait) -> None:
-        self.progressed = cursor.commit()
+        cursor.commit()
         wait.memo["had_cursor"] = True
         if self._baseline:
             self._host.note_cursor()

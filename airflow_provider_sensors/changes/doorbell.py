@@ -15,6 +15,17 @@ from airflow_provider_sensors.waiting.wait import Wait
 
 #: A deferred sensor is the only writer, and a command wakes it directly, so the store is seldom read again.
 _REREAD_AFTER = 60
+_QUIET, _LONGEST_HOLD = 10, 60
+
+
+def hold_off(rings_in_vain: int, quiet_for: float) -> tuple[int, float]:
+    """
+    Count one more ring, and return that count and the seconds for which to leave a local folder alone.
+
+    A folder that stirs all the time without giving work would otherwise start workers without pause.
+    """
+    count = 1 if quiet_for > _QUIET else rings_in_vain + 1
+    return count, 0 if count <= 2 else min(2.0 ** min(count - 3, 10), _LONGEST_HOLD)
 
 
 class Doorbell(Check):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from airflow_provider_sensors.changes.doorbell import Doorbell
+from airflow_provider_sensors.changes.doorbell import Doorbell, hold_off
 from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.ledger.cursor import source_id
 from airflow_provider_sensors.ledger.model import BLOCKED, DONE
 from airflow_provider_sensors.ledger.verdict import judge
 from airflow_provider_sensors.waiting.check import Look
-from airflow_provider_sensors.waiting.wait import MIN_FAULTY_LOOKS, PASSING, Wait
+from airflow_provider_sensors.waiting.wait import Wait
 
 #: An event that led to nothing is sent again after this many seconds, doubling up to the longest.
 FIRST_REPEAT, LONGEST_REPEAT = 30, 3_600
@@ -45,36 +45,40 @@ class Watcher(Doorbell):
         self._baseline = baseline
         self._call: _Call | None = None
         self._all_done: set[int] = set()
-        self._outage_reported = False
+        self._ask_source_at = self._changed_at = 0.0
+        self._rings_in_vain = 0
+        self._poke_interval = 0.0
 
     def look(self, wait: Wait) -> Look:
-        try:
-            found = self.reporter.observe(self._look)
-        except Exception as error:
-            lasting = wait.faults + 1 >= MIN_FAULTY_LOOKS and time.time() - wait.faulty_since >= wait.fault_timeout
-            if self._outage_reported or (isinstance(error, PASSING) and not lasting):
-                raise
-            self._outage_reported = True  # One failed run shows it. More would be a loop.
-            return Look(f"waking the DAG once, as the source is broken: {error}", done=True)
-        self._outage_reported &= self._call is not None
-        return found
+        self._poke_interval = wait.poke_interval
+        return super().look(wait)
 
     def _look(self) -> Look:
         has_commands, now = self.read_store(), time.time()
         commit = head.commit if (head := self.cursor.storage.head) else None
         call = self._call if self._call and self._call.commit == commit else None
         if call is None or now - call.since >= FIRST_REPEAT:
-            why = self.own_work(has_commands) or self.run_ended() or self.source_changed()
+            why = self.own_work(has_commands) or self.run_ended()
+            if not why and (call or now >= self._ask_source_at) and (why := self.source_changed()):
+                self._pace(now)
             call = (call or _Call(commit, why, now)) if why else None
         self._call = call
         if call is None:
-            return self.idle()
+            found, held = self.idle(), self._ask_source_at - now
+            return found._replace(again_in=min(held, found.again_in or held)) if held > 0 else found
         self.reporter.gauges(self.cursor.counts(), now)
         ring = self._should_ring(call, now)
         if ring:
             call.rings, call.rung_at = call.rings + 1, now
         again_in = _ANSWER_POLL if now - call.since < FIRST_REPEAT else FIRST_REPEAT
         return Look(f"{call.why}; {'waking the DAG' if ring else 'waiting for the DAG'}", ring, again_in=again_in)
+
+    def _pace(self, now: float) -> None:
+        """Looks follow each other quickly after an event. Keep them from asking the source each time."""
+        delivered = any(delivery.at >= self._changed_at for delivery in self.cursor.state.open)
+        self._rings_in_vain, hold = hold_off(0 if delivered else self._rings_in_vain, now - self._ask_source_at)
+        self._changed_at = now
+        self._ask_source_at = now + (min(hold, self._poke_interval) if self.folder() else self._poke_interval)
 
     def _should_ring(self, call: _Call, now: float) -> bool:
         if not call.rings:

@@ -68,7 +68,7 @@ class SourceHook(Portable, BaseHook):
             raise ConfigurationError(f"The connection {conn_id!r} is not defined.") from error
 
     def rendered(self, render: Callable[[Any], Any]) -> Self:
-        """Return a new hook whose templated arguments have passed through ``render``."""
+        """Return a hook whose templated arguments have passed through ``render``: this one, if none changes."""
         return self.rebuilt(lambda name, value: render(value) if self.is_templated(name) else value)
 
     def is_templated(self, name: str) -> bool:

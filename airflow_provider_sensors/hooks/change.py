@@ -12,6 +12,7 @@ from airflow_provider_sensors.errors import ConfigurationError
 from airflow_provider_sensors.hooks.base import SourceHook
 from airflow_provider_sensors.ledger.scan import Change, EntryChange, Memory, Scan
 from airflow_provider_sensors.plain import one_line, xcom_problem
+from airflow_provider_sensors.waiting.wait import safe_line
 
 MAX_DATA_BYTES = 1 << 20
 
@@ -116,6 +117,8 @@ class ChangeHook(SourceHook):
 def _entry(value: object) -> Entry:
     if not isinstance(value, Entry):
         return Entry(str(value))
+    if value.problem is not None:
+        return Entry(problem=safe_line(value.problem) or "it cannot be read")
     return value if isinstance(value.fingerprint, str) else value._replace(fingerprint=str(value.fingerprint))
 
 

@@ -33,15 +33,19 @@ class Batch:
         self.full = False
         self._rules, self._describe = rules, describe
         self._bytes = self._limit = 0
+        self._most_items = rules.max_items * (rules.chunk_size or 1)
 
     def add(self, item: Item) -> bool:
         """Add ``item`` if there is room. The first always fits, so that a large one cannot block the queue."""
-        limit = self._rules.chunk_limit(item.failures)
+        rules = self._rules
+        limit = rules.group_limit(rules.chunk_size or 1, item.failures)
+        if item.suspect:
+            self._most_items = min(self._most_items, rules.group_limit(rules.max_items, item.failures))
         joins = limit == self._limit and self.sizes[-1] < limit
         value = as_json(item, self._describe)
         self._bytes += len(msgspec.json.encode(value)) + 1
-        no_slot = not joins and len(self.sizes) >= self._rules.max_items
-        if no_slot or (self.items and self._bytes > self._rules.max_bytes):
+        no_slot = len(self.items) >= self._most_items or (not joins and len(self.sizes) >= rules.max_items)
+        if no_slot or (self.items and self._bytes > rules.max_bytes):
             self.full = True
             return False
         if joins:

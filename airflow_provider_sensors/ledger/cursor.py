@@ -58,14 +58,13 @@ class Cursor:
     def exists(self) -> bool:
         return self.storage.head is not None
 
-    def commit(self) -> bool:
-        """Store the state if it has changed, and say whether it had."""
+    def commit(self) -> None:
+        """Store the state if it has changed."""
         for pool in self.pools:
             pool.flush()
-        if changed := self._root is None or self.state != msgspec.msgpack.decode(self._root, type=State):
+        if self._root is None or self.state != msgspec.msgpack.decode(self._root, type=State):
             self.storage.commit(root := msgspec.msgpack.encode(self.state))
             self._root = root
-        return changed
 
     def read(self, ref: Ref | None, kind: type[T], empty: T) -> T:
         return msgspec.msgpack.decode(self.storage.get(ref), type=kind) if ref else empty

@@ -30,12 +30,14 @@ class Item(msgspec.Struct, array_like=True, gc=False):
     #: The hook's data, as JSON.
     data: bytes = b""
     failures: int = 0
-    #: When it may be delivered again. Zero for a change that has not been delivered.
+    #: When it may be delivered again. Zero for a change that has not been delivered or asked for.
     due: float = 0
     #: The id of the last delivery of this change, or of an earlier one that it absorbed.
     delivery: int = 0
     #: Why that did not finish it.
     why: str = ""
+    #: It failed through part of a task that cannot be matched to single items, so the fault may be another's.
+    suspect: bool = False
 
     @property
     def change(self) -> str:
@@ -56,11 +58,15 @@ class Page(msgspec.Struct, array_like=True):
 
 
 class Work(msgspec.Struct, array_like=True, frozen=True):
-    """A task that must end well for an item to be done."""
+    """A task downstream of the sensor."""
 
     task_id: str
     #: Whether it is expanded over the sensor's result.
     mapped: bool
+    #: False for a step on the way to the tasks that must end well. Its failure only explains why they did not.
+    required: bool = True
+    #: Other sensors that it waits for. If one of them is skipped, so is this task, with the work undone.
+    gates: tuple[str, ...] = ()
 
 
 class Delivery(msgspec.Struct):

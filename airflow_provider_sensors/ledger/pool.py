@@ -43,7 +43,7 @@ class Pool:
         """Replace each item that is due with ``change(item)``, or for None remove it, oldest first, ``until`` true."""
 
         def edited(items: list[Item]) -> list[Item]:
-            kept = []
+            kept: list[Item] = []
             for position, item in enumerate(items):
                 if until():
                     return kept + items[position:]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+
+import msgspec
 
 from airflow_provider_sensors.ledger.cursor import Cursor, source_id
 from airflow_provider_sensors.ledger.intake import Intake, merged, renamed
@@ -47,6 +49,7 @@ def record(cursor: Cursor, source: Source, scan: Scan | None, rules: Rules, run_
     expires = source.vanished is not None and now - source.vanished_since > rules.forget_after
     touches = confirms or expires or returned or any(None in (change.before, change.after) for change in changes)
     vanished = cursor.vanished() if touches else {}
+    as_stored = msgspec.msgpack.encode(vanished)
     for name in returned:
         vanished.pop(name, None)
     if expires:
@@ -60,10 +63,10 @@ def record(cursor: Cursor, source: Source, scan: Scan | None, rules: Rules, run_
             source.confirm_at, source.held_by = now + rules.confirm_after, run_id
         if not any(gone.held for gone in vanished.values()):
             source.confirm_at = None
-        source.vanished = cursor.replace(source.vanished, vanished)
+        if msgspec.msgpack.encode(vanished) != as_stored:
+            source.vanished = cursor.replace(source.vanished, vanished)
         source.vanished_since = min((gone.at for gone in vanished.values()), default=0)
-    intake.items = {key: item for key, item in intake.items.items() if item.change in rules.changes}
-    _enqueue(cursor, source, intake)
+    _enqueue(cursor, source, intake, rules.changes)
     _keep(cursor, source, scan, now)
 
 
@@ -104,10 +107,13 @@ def recall(cursor: Cursor, source: Source, changes: Iterable[Change], now: float
         for item in pool:
             if item.source == source.id:
                 intake.items.pop(item.key, None)
-    _enqueue(cursor, source, intake)
+    for item in intake.items.values():
+        item.due = now
+    _enqueue(cursor, source, intake, {"modified"})
 
 
-def _enqueue(cursor: Cursor, source: Source, intake: Intake) -> None:
+def _enqueue(cursor: Cursor, source: Source, intake: Intake, kinds: Collection[str]) -> None:
+    """Queue the changes of the given kinds. The others only bring unfinished items up to date."""
     new, renames = intake.items, intake.renames
     if not new and not renames:
         return
@@ -117,7 +123,10 @@ def _enqueue(cursor: Cursor, source: Source, intake: Intake) -> None:
             return old
         if old.key in renames:
             old = renamed(old, renames[old.key])
-        return merged(old, new.pop(old.key)) if old.key in new else old
+        if old.key not in new:
+            return old
+        item = merged(old, new.pop(old.key))
+        return item if item and (item.change in kinds or old.change not in kinds) else None
 
     def give_fresh_start(old: Item) -> Item | None:
         if (item := absorb(old)) is None or item.stamp == old.stamp:
@@ -129,6 +138,13 @@ def _enqueue(cursor: Cursor, source: Source, intake: Intake) -> None:
     cursor.following.edit(absorb)
     cursor.retrying.edit(give_fresh_start)
     cursor.quarantined.edit(give_fresh_start)
+    _append(cursor, new, kinds)
+
+
+def _append(cursor: Cursor, new: dict[str, Item], kinds: Collection[str]) -> None:
     in_flight = cursor.keys_in_flight()
     for key, item in new.items():
-        (cursor.following if key in in_flight else cursor.waiting).add(item)
+        if key in in_flight:
+            cursor.following.add(item)
+        elif item.change in kinds:
+            cursor.waiting.add(item)

@@ -26,14 +26,14 @@ class Rules:
         doubled: float = self.redelivery_delay * 2 ** min(max(failures - 1, 0), 40)
         return min(doubled, max(self.redelivery_delay, _LONGEST_DELAY))
 
-    def chunk_limit(self, failures: int) -> int:
+    def group_limit(self, size: int, failures: int) -> int:
         """
-        Return the size of the largest chunk that an item may be in.
+        Return how many items may share their fate with one that has failed so often, in a group of ``size`` at first.
 
-        A chunk is tried again whole once. Then it shrinks, so that an item's last attempt is its own and it is not
+        A group is tried again whole once. Then it shrinks, so that an item's last attempt is its own and it is not
         quarantined for a neighbour's fault.
         """
-        size, attempts_left = self.chunk_size or 1, self.max_attempts - failures
+        attempts_left = self.max_attempts - failures
         if not failures:
             return size
         return 1 if attempts_left <= 1 else round(size ** ((attempts_left - 1) / (self.max_attempts - 2)))

@@ -47,8 +47,10 @@ def _revisit(cursor: Cursor, run: Run, runs: Runs, now: float) -> dict[int, Verd
     """Before a redelivery, reopen the run that failed if someone has since cleared its tasks or marked them done."""
     origins = {item.delivery for item in cursor.retrying.due_by(now)}
     verdicts = {}
-    for delivery in [each for each in cursor.history if each.id in origins] if origins else []:
-        if not run.was_given(delivery):
+    # A deleted run's id can be used again, and then says nothing of the earlier delivery.
+    latest = {(d.dag_id, d.task_id, d.run_id): d for d in cursor.history + cursor.state.open} if origins else {}
+    for delivery in latest.values():
+        if delivery.id in origins and delivery not in cursor.state.open and not run.was_given(delivery):
             verdict = judge(delivery, runs)
             if not verdict.outcomes or _best(delivery.outcomes, verdict.outcomes) != delivery.outcomes:
                 reopen(cursor, delivery)
@@ -85,14 +87,16 @@ def _charged(item: Item, slot: int, delivery: Delivery, verdict: Verdict, rules:
         due = now  # Ahead of the item that blocked it.
     elif outcome == UNFINISHED:
         due = max(due, now + min(rules.redelivery_delay, STOP_GRACE))
-    return msgspec.structs.replace(item, failures=failures, due=due, delivery=delivery.id, why=verdict.reasons[slot])
+    why, suspect = verdict.reasons[slot], item.suspect or verdict.partly_shared
+    return msgspec.structs.replace(item, failures=failures, due=due, delivery=delivery.id, why=why, suspect=suspect)
 
 
 def _requeue(cursor: Cursor, unfinished: list[Item], rules: Rules, settled: Settled) -> None:
     items = {(item.source, item.key): item for item in unfinished}
     for follower in cursor.following.drain():
         earlier = items.pop((follower.source, follower.key), None)
-        if item := merged(earlier, follower) if earlier else follower:
+        item = merged(earlier, follower) if earlier else follower
+        if item and (item.change in rules.changes or item.due):
             items[item.source, item.key] = item
     in_flight = cursor.keys_in_flight() if items else set()
     for item in items.values():

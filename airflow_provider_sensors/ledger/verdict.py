@@ -31,6 +31,8 @@ class Verdict(NamedTuple):
     reasons: Mapping[int, str] = {}
     #: It has to start again, and may be waiting for the place of the sensor or run that asks.
     stalled: bool = False
+    #: Some instances of a task that counts for all slots failed, and others did not.
+    partly_shared: bool = False
 
 
 def judge(delivery: Delivery, runs: Runs) -> Verdict:
@@ -38,7 +40,8 @@ def judge(delivery: Delivery, runs: Runs) -> Verdict:
     run = runs.run_state(delivery.dag_id, delivery.run_id)
     if run == "queued":
         return Verdict(stalled=True)
-    tasks = runs.task_states(delivery.dag_id, delivery.run_id, [delivery.task_id, *(w.task_id for w in delivery.work)])
+    task_ids = [delivery.task_id, *(each for work in delivery.work for each in (work.task_id, *work.gates))]
+    tasks = runs.task_states(delivery.dag_id, delivery.run_id, list(dict.fromkeys(task_ids)))
     sensor = tasks.get(delivery.task_id, {}).get(-1, "removed")
     states = {state for instances in tasks.values() for state in instances.values()}
     if run == "running" and (not states <= _ENDED or "skipped" in states):  # What a skip means, the run's end tells.
@@ -53,23 +56,26 @@ def judge(delivery: Delivery, runs: Runs) -> Verdict:
 
 def _by_slot(delivery: Delivery, tasks: Mapping[str, Instances], run_succeeded: bool) -> Verdict:
     every_slot = range(delivery.slots)
-    outcomes, reasons = [DONE] * delivery.slots, {}
-    for work in delivery.work:
+    outcomes, reasons, partly_shared = [DONE] * delivery.slots, {}, False
+    for work in sorted(delivery.work, key=lambda work: not work.required):
         instances = {index: state for index, state in tasks.get(work.task_id, {}).items() if state != "removed"}
         # A cross product has more instances than there are slots, unless its other side is a single value.
         own = work.mapped and instances.keys() == set(every_slot)
-        shared = [(-1, state) for state in set(instances.values()) or {"skipped"}]
-        for index, state in instances.items() if own else shared:
-            outcome, what = _outcome(state, run_succeeded)
+        states = set(instances.values()) or {"skipped"}
+        partly_shared |= not own and "failed" in states and len(states) > 1
+        gated = any("skipped" in tasks.get(gate, {}).values() for gate in work.gates)
+        for index, state in instances.items() if own else [(-1, state) for state in states]:
+            outcome, what = _outcome(state, run_succeeded and not gated)
             for slot in [index] if own else every_slot:
-                if _WORST_LAST.index(outcome) > _WORST_LAST.index(outcomes[slot]):
+                counts = work.required or (outcome == FAILED and outcomes[slot] != DONE)
+                if counts and _WORST_LAST.index(outcome) > _WORST_LAST.index(outcomes[slot]):
                     outcomes[slot], reasons[slot] = outcome, f"task {work.task_id} {what}"
-    return Verdict("".join(outcomes), reasons)
+    return Verdict("".join(outcomes), reasons, partly_shared=partly_shared)
 
 
-def _outcome(state: str | None, run_succeeded: bool) -> tuple[str, str]:
+def _outcome(state: str | None, believe_skip: bool) -> tuple[str, str]:
     # A time-out and "mark failed" skip what was unfinished, so a skip is only believed in a run that succeeded.
-    if state == "success" or (state == "skipped" and run_succeeded):
+    if state == "success" or (state == "skipped" and believe_skip):
         return DONE, ""
     if state == "failed":
         return FAILED, "failed"

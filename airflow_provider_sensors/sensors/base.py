@@ -76,6 +76,9 @@ class CheckSensor(BaseSensorOperator):
 
     def adopt_hook(self, hook: SourceHook) -> None:
         """Depend on the tasks whose results ``hook`` uses, and refuse a hook that cannot be deferred as asked."""
+        for name, value in vars(hook).items():
+            if callable(getattr(type(hook), name, None)) and not callable(value):
+                raise TypeError(f"self.{name} of {type(hook).__name__} hides the method {name}(). Rename it.")
         if self.get_dag():
             XComArg.apply_upstream_relationship(self, _nested_arguments(hook))
         if self.deferrable:
@@ -87,6 +90,8 @@ class CheckSensor(BaseSensorOperator):
                 return content  # Made from an XCom for a mapped task, so its arguments are outside text.
             # No seen ids are passed on: the arguments are temporary objects, whose ids may be used again.
             return content.rendered(lambda value: self.render_template(value, context, *args[:1]))
+        if isinstance(content, str) and "{" not in content and not content.endswith(tuple(self.template_ext)):
+            return content  # Compiling it as a template would cost more than a small look does.
         return super().render_template(content, context, *args, **kwargs)
 
     def new_wait(self) -> Wait:
@@ -110,7 +115,11 @@ class CheckSensor(BaseSensorOperator):
 
     def execute(self, context: Context) -> Any:
         with self.skipping_as_asked():
-            return self.keep_waiting(context, self._rescheduled_wait(context) or self.new_wait())
+            wait = self._rescheduled_wait(context) or self.new_wait()
+            try:
+                return self.keep_waiting(context, wait)
+            except AirflowTaskTimeout as error:
+                raise (wait.expired() if wait.faults else error) from None
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         # Not BaseSensorOperator's: under soft_fail it takes any error, and a trigger's crash, for "nothing came".
@@ -118,7 +127,9 @@ class CheckSensor(BaseSensorOperator):
             try:
                 return BaseOperator.resume_execution(self, next_method, next_kwargs, context)
             except TaskDeferralTimeout as error:
-                raise AirflowSensorTimeout("Timed out with no word from the trigger. Is a triggerer running?") from error
+                raise AirflowSensorTimeout(
+                    "Timed out with no word from the trigger. Is a triggerer running?"
+                ) from error
 
     def execute_complete(self, context: Context, event: dict[str, Any], wait: str) -> Any:
         if "wait" not in event:  # An operator's command woke the task, not its trigger.

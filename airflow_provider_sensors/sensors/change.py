@@ -118,7 +118,7 @@ class ChangeSensor(CheckSensor):
             raise TypeError(_NOT_MAPPABLE)
 
     @classmethod
-    def partial(cls, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+    def partial(cls, **kwargs: Any) -> NoReturn:
         raise TypeError(_NOT_MAPPABLE)
 
     def __setattr__(self, key: str, value: Any) -> None:
@@ -189,7 +189,7 @@ class ChangeSensor(CheckSensor):
             if time.monotonic() >= end or check.has_commands():
                 return
 
-    def check_for_triggerer(self, check: Any, wait: Wait, pause: float) -> tuple[Check, float]:
+    def check_for_triggerer(self, check: Check, wait: Wait, pause: float) -> tuple[Check, float]:
         from airflow_provider_sensors.changes.doorbell import Alarm, Doorbell
 
         # The doorbell cannot see all that a full read can. A fault found here goes on counting here.
@@ -197,10 +197,16 @@ class ChangeSensor(CheckSensor):
         if wait.faults:
             return Alarm(), pause
         bell = Doorbell(hook=self.hook, asset=str(self.cursor_asset), dag_id=self.dag_id, task_id=self.task_id)
-        rang_in_vain = wait.memo.pop("rang", False) and not check.progressed
-        return (bell, pause) if rang_in_vain else super().check_for_triggerer(bell, wait, pause)
+        if not bell.folder():
+            return bell, pause
+        pause = min(pause, wait.memo.get("hold", 0))  # At once, or activity before its watch is in place is missed.
+        wait.memo["listening_from"] = time.time() + pause
+        return bell, pause
 
     def after_trigger(self, context: Context, wait: Wait, value: Any) -> Any:
-        wait.faults, wait.faulty_since = wait.memo["faults"]
-        wait.memo["rang"] = True
+        from airflow_provider_sensors.changes.doorbell import hold_off
+
+        memo = wait.memo
+        wait.faults, wait.faulty_since = memo["faults"]
+        memo["rings"], memo["hold"] = hold_off(memo.get("rings", 0), time.time() - memo.get("listening_from", 0))
         return self.keep_waiting(context, wait)

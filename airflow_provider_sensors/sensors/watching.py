@@ -36,6 +36,7 @@ def add_watcher(sensor: ChangeSensor, dag: DAG) -> None:
             "task_id": sensor.task_id,
             "baseline": sensor.first_run == "baseline",
         },
+        "paths": [],
         "portables": {"hook": pack(sensor.hook)},
     }
     trigger = ChangeWatcherTrigger(check, sensor.poke_interval, sensor.fault_timeout)

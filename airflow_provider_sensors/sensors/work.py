@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import TaskGroup, XComArg
+from airflow.sdk import BaseSensorOperator, TaskGroup, TriggerRule, XComArg
 
 from airflow_provider_sensors.errors import ConfigurationError
 from airflow_provider_sensors.ledger.model import Work
@@ -25,7 +25,26 @@ def work_of(sensor: BaseOperator, done_when: Any) -> list[Work]:
             f"done_when names {', '.join(strangers)}, but the tasks downstream of {sensor.task_id} are: "
             f"{', '.join(sorted(downstream)) or 'none'}."
         )
-    return [Work(task_id, _mapped_over(dag.get_task(task_id), sensor)) for task_id in sorted(wanted)]
+    steps = downstream & {
+        each for task_id in wanted for each in dag.get_task(task_id).get_flat_relative_ids(upstream=True)
+    }
+    own = downstream | {sensor.task_id} | sensor.get_flat_relative_ids(upstream=True)
+    return [
+        Work(task.task_id, _mapped_over(task, sensor), task.task_id in wanted, tuple(sorted(_gates(task) - own)))
+        for task in map(dag.get_task, sorted(wanted | steps))
+    ]
+
+
+def _gates(task: Any) -> set[str]:
+    """Return the sensors whose skip is sure to skip ``task``."""
+    reached: dict[str, Any] = {}
+    todo = [task]
+    while todo:
+        if (each := todo.pop()).trigger_rule == TriggerRule.ALL_SUCCESS:
+            new = {upstream.task_id: upstream for upstream in each.upstream_list if upstream.task_id not in reached}
+            reached |= new
+            todo += new.values()
+    return {task_id for task_id, each in reached.items() if issubclass(each.operator_class, BaseSensorOperator)}
 
 
 def _task_ids(named: Any, groups: dict[str, TaskGroup]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from airflow_provider_sensors.waiting.check import Look
-from airflow_provider_sensors.waiting.wait import Wait
+from airflow_provider_sensors.waiting.wait import Wait, safe_line
 
 
 class ChangeWatcherTrigger(BaseEventTrigger):
@@ -38,14 +38,18 @@ class ChangeWatcherTrigger(BaseEventTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         from airflow_provider_sensors.triggers.runner import CheckRunner
 
-        wait = Wait(poke_interval=self.poke_interval, fault_timeout=self.fault_timeout, silent_fail=True)
+        wait = Wait(poke_interval=self.poke_interval, fault_timeout=self.fault_timeout)
+        outage_reported = False
         with CheckRunner(self.check, self.log) as runner:
             while True:
                 try:
                     found = await runner.look(wait)
-                except Exception:  # Airflow would start a trigger that ends again at once, which is a loop.
-                    self.log.exception("The watcher cannot look at its source")
-                    found = Look("")
+                    outage_reported &= bool(wait.faults)
+                except Exception as error:  # Airflow would start a trigger that ends again at once, which is a loop.
+                    # One failed run shows the outage. More would be a loop too.
+                    found = Look(f"the watcher is broken: {type(error).__name__}: {error}", done=not outage_reported)
+                    outage_reported = True
+                    self.log.error("%s", safe_line(found.reason))
                 if found.done:
-                    yield TriggerEvent({"reason": wait.reason})
+                    yield TriggerEvent({"reason": safe_line(found.reason)})
                 await runner.pause(wait.pause_after(found))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import sys
@@ -16,7 +17,8 @@ from airflow_provider_sensors.waiting.portable import Portable, pack
 
 _CONNECTION_SECRET = re.compile(r"\{[{%][^}]*\bconn\b[^}]*\b(?:password|extra|extra_dejson|get_uri)\b")
 _VARIABLE = re.compile(r"\bvar\.(?:value|json)(?:\.get\(|\.|\[)\W*([\w.-]+)")
-_URL_PASSWORD = re.compile(r"^\w+://[^/@\s:]*:[^/@\s]+@")
+#: A URL with a password, a web URL with a token for its user, or a database's connection string with a password.
+_CREDENTIALS = re.compile(r"://[^/@\s:]*:[^/@\s]+@|https?://[^/@\s]+@|(?:^|[\s;])(?i:password|pwd)=[^\s;%:$?(]")
 #: A named value within text: in a URL's query, a form or a JSON body.
 _FIELD = re.compile(r'(?:^|(?<=[?&]))([\w.-]+)=[^&\s]+|"([\w.-]+)"\s*:\s*"[^"]+"')
 _HTTP_SECRET = re.compile(r"(?:^|_)(?:cookie|sig|signature|auth|subscription_key)$", re.IGNORECASE)
@@ -32,6 +34,8 @@ def require_deferrable(hook: Portable, option: str = "deferrable=True") -> None:
             f"or drop {option}."
         )
     packed = pack(hook)
+    if needed := [name for name in cls.worker_only if _is_required(cls, name)]:
+        raise ValueError(f"{needed[0]!r} of {cls.__name__} is worker_only, so it needs a default for the triggerer.")
     for name, value in leaves(packed["arguments"]):
         if isinstance(value, str) and is_secret(name, value):
             raise ValueError(
@@ -45,6 +49,11 @@ def require_deferrable(hook: Portable, option: str = "deferrable=True") -> None:
             )
     for name in packed["portables"]:
         require_deferrable(hook.constructor_arguments()[name], option)
+
+
+def _is_required(cls: type, name: str) -> bool:
+    parameter = inspect.signature(cls.__init__).parameters.get(name)  # type: ignore[misc]
+    return parameter is not None and parameter.default is parameter.empty
 
 
 def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -73,7 +82,7 @@ def without_secret_fields(text: str) -> str:
 def is_secret(name: str, text: str) -> bool:
     # By name and by form, not by value: a password such as "airflow" is part of many a harmless path.
     sensitive = any(map(is_secret_name, [*_VARIABLE.findall(text), name])) or without_secret_fields(text) != text
-    return sensitive or bool(_CONNECTION_SECRET.search(text) or _URL_PASSWORD.match(text))
+    return sensitive or bool(_CONNECTION_SECRET.search(text) or _CREDENTIALS.search(text))
 
 
 def _serializable(value: Any) -> bool:

@@ -8,10 +8,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
-from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
 from airflow_provider_sensors.errors import SensorError
-from airflow_provider_sensors.waiting.wait import Wait
+from airflow_provider_sensors.waiting.wait import Wait, masked
 
 
 def succeeded(wait: Wait, value: Any) -> dict[str, Any]:
@@ -27,7 +26,7 @@ def failed(wait: Wait, error: Exception) -> dict[str, Any]:
         args = [str(error)]
         if kind is SensorError:
             args, note = [f"{type(error).__name__}: {error}"], "".join(traceback.format_exception(error))[-8000:]
-    described = redact([args, note])
+    described = [[masked(each) if isinstance(each, str) else each for each in args], masked(note)]
     return {"wait": wait.dumps(), "error": f"{kind.__module__}:{kind.__qualname__}", "with": json.dumps(described)}
 
 

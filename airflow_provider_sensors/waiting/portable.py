@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
+
+T = TypeVar("T")
 
 
 class Portable:
@@ -23,25 +26,33 @@ class Portable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copy by building anew: Airflow copies operators, and a connection or lock held here could not be copied."""
-        return _build, (type(self), self.constructor_arguments())
+        return _build, (type(self), self.constructor_arguments(), self.path_arguments())
 
-    def constructor_arguments(self) -> dict[str, Any]:
-        """Return the arguments that were given, by name, with local paths as text."""
+    def _given(self) -> dict[str, Any]:
         args, kwargs = self._built_with
         parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:] if args else []
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         if len(args) > len(names):
             raise TypeError(f"Give the arguments of {type(self).__name__} by name.")
-        given = dict(zip(names, args, strict=False)) | kwargs
-        return {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
+        return dict(zip(names, args, strict=False)) | kwargs
+
+    def constructor_arguments(self) -> dict[str, Any]:
+        """Return the arguments that were given, by name, with local paths as text."""
+        return {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in self._given().items()}
+
+    def path_arguments(self) -> list[str]:
+        """Name the arguments that were given as a ``Path``, and must be one again."""
+        return [name for name, value in self._given().items() if isinstance(value, Path)]
 
     def rebuilt(self, change: Callable[[str, Any], Any]) -> Self:
-        """Return a new object, with each argument passed through ``change(name, value)``."""
-        return type(self)(**{name: change(name, value) for name, value in self.constructor_arguments().items()})
+        """Return an object with each argument passed through ``change(name, value)``: this one, if none changes."""
+        arguments = self.constructor_arguments()
+        changed = {name: change(name, value) for name, value in arguments.items()}
+        return self if changed == arguments else _build(type(self), changed, self.path_arguments())
 
 
-def _build(cls: type[Portable], arguments: Mapping[str, Any]) -> Portable:
-    return cls(**arguments)
+def _build(cls: Callable[..., T], arguments: Mapping[str, Any], paths: Collection[str]) -> T:
+    return cls(**{name: Path(value) if name in paths else value for name, value in arguments.items()})
 
 
 def pack(portable: Portable) -> dict[str, Any]:
@@ -51,6 +62,7 @@ def pack(portable: Portable) -> dict[str, Any]:
     return {
         "class": f"{cls.__module__}:{cls.__qualname__}",
         "arguments": {k: v for k, v in arguments.items() if not isinstance(v, Portable)},
+        "paths": portable.path_arguments(),
         "portables": {k: pack(v) for k, v in arguments.items() if isinstance(v, Portable)},
     }
 
@@ -58,4 +70,4 @@ def pack(portable: Portable) -> dict[str, Any]:
 def unpack(packed: Mapping[str, Any]) -> Any:
     """Build what ``pack`` described."""
     portables = {name: unpack(inner) for name, inner in packed["portables"].items()}
-    return resolve_name(packed["class"])(**packed["arguments"], **portables)
+    return _build(resolve_name(packed["class"]), packed["arguments"] | portables, packed["paths"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import time
 import zlib
 from collections.abc import Callable
@@ -19,12 +20,18 @@ from airflow_provider_sensors.waiting.check import Look
 
 #: A fault has not lasted until this many looks in a row have met it, however far apart they are.
 MIN_FAULTY_LOOKS = 3
+_URL_USER = re.compile(r"(?<=://)[^/@\s]+@")
 PASSING = (PassingFault, TimeoutError, ConnectionError)
+
+
+def masked(text: str) -> str:
+    """Return ``text`` without the secrets that Airflow knows of, and without any URL's user and password."""
+    return _URL_USER.sub("***@", str(redact(text)))
 
 
 def safe_line(text: object) -> str:
     """Return ``text`` as one line without secrets, fit to be logged or stored."""
-    return one_line(str(redact(str(text))))
+    return one_line(masked(str(text)))
 
 
 @dataclass
@@ -80,7 +87,7 @@ class Wait:
         lasted, cause = now - self.faulty_since, str(fault) or type(fault).__name__
         if self.faults >= MIN_FAULTY_LOOKS and lasted >= self.fault_timeout and not self.silent_fail:
             message = f"The source could not be read in {self.faults} looks over {lasted:.0f} s: {cause}"
-            raise SourceUnavailable(safe_line(message)) from fault
+            raise SourceUnavailable(safe_line(message)) from None  # The fault's own text is not masked.
         return Look(f"cannot read the source, will try again: {cause}")
 
     def pause_after(self, found: Look) -> float:

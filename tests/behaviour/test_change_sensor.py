@@ -12,7 +12,7 @@ from airflow_provider_sensors.ledger import inbox
 from airflow_provider_sensors.ledger.model import Command
 from airflow_provider_sensors.sensors import change
 from tests.support.modes import MODES, Driver
-from tests.support.sources import DictHook, from_look, keys, sensor_on
+from tests.support.sources import DictHook, JsonFileHook, from_look, keys, sensor_on, write_json
 
 
 def assert_idle(driver, source, **settings):
@@ -58,7 +58,7 @@ def test_a_waiting_sensor_wakes_for_an_overlapping_run_that_ends_badly(driver, h
         if look == 3 and ending == "failed":
             driver.finish(failed=["b"])
         elif look == 3 and ending == "deleted":
-            del driver.api.runs[first], driver.api.tasks[first]
+            driver.delete(first)
         elif look == 3:
             driver.api.tasks[first].update(work_0="success", work_1="skipped")
             driver.api.runs[first] = "failed"
@@ -176,3 +176,24 @@ def test_an_idle_deferred_sensor_needs_no_worker(hook, source):
     driver = Driver("deferred")
     driver.run(sensor_on(hook, first_run="baseline"), from_look(20, source, {"a": "2"}))
     assert driver.worker_starts == 2
+
+
+def test_a_run_id_that_is_used_again_does_not_finish_the_deleted_runs_failure(driver, hook, source):
+    del source["b"]
+    driver.run(sensor_on(hook, redelivery_delay=1.5))
+    reused = driver.run_id
+    driver.finish(failed=["a"])
+    assert_idle(driver, hook, redelivery_delay=1.5)
+    source["b"] = "1"
+    driver.delete(reused)
+    assert keys(driver.run(sensor_on(hook), clear=reused)) == ["b"]
+    driver.finish()
+    assert keys(driver.run(sensor_on(hook, timeout=5))) == ["a"]
+
+
+def test_a_folder_that_stirs_without_giving_work_does_not_start_worker_after_worker(tmp_path):
+    write_json(path := tmp_path / "source.json", {})
+    driver, make = Driver("deferred"), sensor_on(JsonFileHook(path), changes="removed", poke_interval=600, timeout=2)
+    with pytest.raises(AirflowSensorTimeout):
+        driver.run(make, lambda n: write_json(path, {"a": str(n)}))
+    assert driver.worker_starts <= 7

@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException, TaskDeferralError
+from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException, AirflowTaskTimeout, TaskDeferralError
 from airflow.sdk.log import mask_secret
 
 from airflow_provider_sensors import ConfigurationError, PassingFault
@@ -110,7 +110,7 @@ def test_backoff_goes_on_across_workers(driver):
 
 def test_outside_text_and_secrets_do_not_reach_the_line_or_the_store(driver):
     mask_secret("hunter2hunter2")
-    source = {"raise": PassingFault("hunter2hunter2\nERROR forged \x1b[2J")}
+    source = {"raise": PassingFault("ftp://me:hunter2@host hunter2hunter2\nERROR forged \x1b[2J")}
     with pytest.raises(SourceUnavailable):
         driver.run(sensor_on(source, fault_timeout=0))
     assert driver.reasons[0].endswith(r"***\nERROR forged \x1b[2J")
@@ -155,3 +155,13 @@ def test_a_hung_look_in_the_triggerer_fails_at_the_deadline(monkeypatch):
 def test_soft_fail_covers_airflows_time_out_of_a_trigger_but_not_its_crash(error, ending):
     with pytest.raises(ending):
         sensor_on({}, soft_fail=True)(deferrable=True).resume_execution("__fail__", {"error": error}, {})
+
+
+def test_soft_fail_does_not_cover_an_execution_timeout_on_a_broken_source():
+    def time_out(look):
+        raise AirflowTaskTimeout
+
+    with pytest.raises(SourceUnavailable, match="503"):
+        Driver("poke").run(sensor_on({"raise": PassingFault("503")}, soft_fail=True), time_out)
+    with pytest.raises(AirflowSkipException):
+        Driver("poke").run(sensor_on({}, soft_fail=True), time_out)

@@ -1,6 +1,6 @@
 """When the watcher wakes its DAG, and above all when it does not."""
 
-import contextlib
+import asyncio
 import time
 from unittest import mock
 
@@ -11,6 +11,9 @@ from airflow_provider_sensors import ConfigurationError, PassingFault
 from airflow_provider_sensors.changes.watcher import Watcher
 from airflow_provider_sensors.ledger import inbox
 from airflow_provider_sensors.ledger.model import Command
+from airflow_provider_sensors.triggers.watcher import ChangeWatcherTrigger
+from airflow_provider_sensors.waiting.check import Folder
+from airflow_provider_sensors.waiting.portable import pack
 from airflow_provider_sensors.waiting.wait import Wait
 from tests.support.modes import Driver
 from tests.support.sources import DictHook, keys, sensor_on
@@ -25,7 +28,7 @@ class Watched:
         self.restart()
 
     def restart(self, baseline=False):
-        self.wait = Wait(silent_fail=True)
+        self.wait = Wait(poke_interval=20)
         with self.driver.airflow():
             self.watcher = Watcher(hook=self.hook, asset="a", dag_id="dag", task_id="s", baseline=baseline)
 
@@ -34,8 +37,7 @@ class Watched:
         count = 0
         with self.driver.airflow():
             for _ in range(minutes * 3):
-                with contextlib.suppress(ConfigurationError):  # The trigger logs it and goes on.
-                    count += self.wait.attempt(self.watcher.look, mock.Mock()).done
+                count += self.wait.attempt(self.watcher.look, mock.Mock()).done
                 self.ahead += 20
         return count
 
@@ -113,14 +115,60 @@ def test_a_backlog_a_redelivery_a_follower_and_a_command_each_wake_it(dag):
     assert dag.events() == 1
 
 
-@pytest.mark.parametrize(("error", "in_first_minutes"), [(PassingFault("503"), 0), (ConfigurationError("401"), 1)])
-def test_a_broken_source_gives_one_run_for_each_outage(dag, error, in_first_minutes):
-    for _ in range(2):
-        dag.source["raise"] = error
-        assert dag.events(10) == in_first_minutes
-        assert dag.events(180) == 1 - in_first_minutes
-        dag.source.clear()
-        assert dag.events() == 0
+def events_of_trigger(dag, check, steps):
+    """Run the real trigger, and count its events after each step."""
+
+    async def watch():
+        events, counts = [], []
+
+        async def listen():
+            async for event in ChangeWatcherTrigger(check, poke_interval=0.005, fault_timeout=600).run():
+                events.append(event)
+
+        listening = asyncio.create_task(listen())
+        for step in steps:
+            step()
+            seen = looks.call_count
+            for _ in range(100):
+                await asyncio.sleep(0.01)
+                if looks.call_count > seen + 6:
+                    break
+            counts.append(len(events))
+        listening.cancel()
+        return counts
+
+    with dag.driver.airflow(), mock.patch.object(Wait, "attempt", autospec=True, side_effect=Wait.attempt) as looks:
+        return asyncio.run(watch())
+
+
+@pytest.mark.parametrize(("error", "at_once"), [(PassingFault("503"), 0), (ConfigurationError("401"), 1)])
+def test_a_broken_source_gives_one_run_for_each_outage(dag, error, at_once):
+    def an_hour_passes():
+        dag.ahead += 3600
+
+    outage = [lambda: dag.source.update({"raise": error}), an_hour_passes, an_hour_passes, dag.source.clear]
+    assert events_of_trigger(dag, pack(dag.watcher), outage * 2) == [at_once, 1, 1, 1, 1 + at_once, 2, 2, 2]
+
+
+def test_a_watcher_that_cannot_build_its_hook_shows_it_in_one_run(dag):
+    check = pack(dag.watcher)
+    check["portables"]["hook"]["class"] = "not_installed:Hook"
+    assert events_of_trigger(dag, check, [bool]) == [1]
+
+
+@pytest.mark.parametrize(("folder", "most"), [(None, 3), (Folder("local"), 12)])
+def test_a_source_that_moves_without_giving_work_does_not_start_run_after_run(dag, folder, most):
+    dag.hook.folder, dag.wait.poke_interval, runs = lambda: folder, 120, 0
+    for second in range(300):
+        dag.source["a"] = str(second)
+        dag.ahead += 1
+        with dag.driver.airflow():
+            woken = dag.wait.attempt(dag.watcher.look, mock.Mock()).done
+        if woken:
+            runs += 1
+            with pytest.raises(AirflowSkipException):
+                dag.run(changes="removed")
+    assert 2 <= runs <= most
 
 
 def test_a_baseline_and_an_edited_source_need_a_run(dag):

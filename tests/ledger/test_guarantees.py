@@ -8,6 +8,7 @@ import pytest
 from airflow_provider_sensors import ChangeSensor, Entry
 from airflow_provider_sensors.ledger import settling
 from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.model import Work
 from airflow_provider_sensors.ledger.storage import MemoryStore
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.sources import DictHook, PartitionedHook, keys, leaked_parts
@@ -189,6 +190,7 @@ def test_a_new_source_is_not_taken_as_a_new_baseline():
     ("entry", "cause"),
     [
         (Entry(problem="half written"), "half written"),
+        (Entry(problem=OSError("caf\udce9")), r"caf\udce9"),
         (Entry("2", {"__classname__": "x"}), "reserves"),
         (Entry("2", {"n": float("nan")}), "not a JSON number"),
         (Entry("2", {"text": "a\0b"}), "NUL"),
@@ -247,3 +249,32 @@ def test_history_is_bounded(monkeypatch):
         done(harness)
     assert [delivery.run_id for delivery in Cursor(harness.store).history] == ["run_7", "run_8", "run_9"]
     assert leaked_parts(harness.store) == set()
+
+
+@pytest.mark.parametrize("max_attempts", [2, 5])
+def test_a_bad_item_in_a_second_mapped_step_takes_no_good_one_into_quarantine(max_attempts, monkeypatch):
+    monkeypatch.setattr("airflow_provider_sensors.testing._WORK", Work("work", mapped=False))
+    harness = harness_for({f"k{n}": "1" for n in range(200)}, max_attempts=max_attempts)
+    while batch := keys(harness.poke()):
+        harness.finish(failed={"k7"} & set(batch))
+    assert harness.quarantined == ["k7"]
+
+
+@pytest.mark.parametrize("mended", ["in flight", "after the failure"])
+def test_an_unfinished_item_is_kept_up_to_date_by_a_kind_of_change_that_is_not_asked_for(mended):
+    harness = harness_for(source := {"a": "wrong", "b": "1"}, changes="added")
+    harness.poke()
+    source.update(a="right", b="2")
+    if mended == "in flight":
+        assert harness.poke() == []
+    harness.finish(failed=["a"])
+    assert [item["entries"] for item in harness.poke()] == [[["a", None, "right"]]]
+
+
+def test_a_queued_removal_is_dropped_when_its_entry_is_back():
+    harness = harness_for(source := dict.fromkeys("abcd", "1"), changes="removed", max_items=1)
+    harness.poke()
+    del source["a"], source["b"]
+    assert done(harness) == [("a", "removed")]
+    source["b"] = "2"
+    assert done(harness) == []

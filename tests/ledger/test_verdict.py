@@ -36,3 +36,27 @@ def test_outcomes(run, sensor, mapped, shared, outcomes):
     runs = SimpleNamespace(run_state=lambda *_: run, task_states=lambda *_: {**tasks, "r": {-1: shared}})
     delivery = Delivery(1, "dag", "s", "run", 0, [Work("m", True), Work("r", False)], Ref(), 2, None, 0)
     assert judge(delivery, runs).outcomes == outcomes
+
+
+def verdict_of(work, run, **tasks):
+    states = {"s": {-1: OK}} | {
+        name: dict(enumerate(s)) if isinstance(s, list) else {-1: s} for name, s in tasks.items()
+    }
+    runs = SimpleNamespace(run_state=lambda *_: run, task_states=lambda dag, run, ids: {i: states[i] for i in ids})
+    return judge(Delivery(1, "dag", "s", "run", 0, work, Ref(), 2, None, 0), runs)
+
+
+def test_a_task_skipped_because_another_sensor_found_nothing_has_not_done_the_work():
+    work = [Work("load", False, gates=("other",))]
+    assert verdict_of(work, OK, load=SKIP, other=SKIP).outcomes == "uu"
+    assert verdict_of(work, OK, load=SKIP, other=OK).outcomes == "dd"
+
+
+def test_a_step_before_done_when_is_charged_only_where_it_kept_the_work_from_ending_well():
+    work = [Work("early", True, required=False), Work("last", True)]
+    assert verdict_of(work, BAD, early=[BAD, BAD], last=[OK, UP]).outcomes == "df"
+
+
+def test_a_shared_task_that_failed_in_part_makes_its_items_suspects():
+    assert verdict_of([Work("second", False)], BAD, second=[OK, BAD]).partly_shared
+    assert not verdict_of([Work("second", False)], BAD, second=[BAD, BAD]).partly_shared

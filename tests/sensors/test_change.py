@@ -13,6 +13,7 @@ from airflow.serialization.serialized_objects import DagSerialization
 from airflow_provider_sensors import ChangeHook, ChangeSensor, ConfigurationError
 from airflow_provider_sensors.sensors.work import work_of
 from airflow_provider_sensors.testing import SensorHarness
+from airflow_provider_sensors.waiting.portable import pack, unpack
 from tests.support.sources import DictHook, keys
 
 
@@ -111,6 +112,9 @@ def test_a_hook_may_use_another_tasks_result_and_hold_what_cannot_be_copied():
         ({"url": "https://me:pw@example.org/"}, "looks like a secret"),
         ({"url": "x?t={{ conn.api.password }}"}, "looks like a secret"),
         ({"url": "x?t={{ var.value.api_token }}"}, "looks like a secret"),
+        ({"url": "postgresql+psycopg2://me:pw@db/x"}, "looks like a secret"),
+        ({"url": "https://abc123@example.org/x.git"}, "looks like a secret"),
+        ({"target": "Server=db;Password=pw"}, "looks like a secret"),
         ({"choose": len}, "cannot be sent to the triggerer"),
     ],
 )
@@ -121,7 +125,12 @@ def test_what_cannot_go_to_the_triggerer_is_refused(settings, cause):
 
 
 def test_harmless_arguments_defer():
-    hook = AnyHook(token_conn_id="api", path="{{ var.value.folder }}/{{ conn.api.host }}")
+    hook = AnyHook(
+        token_conn_id="api",
+        bucket="s3://conn@bucket",
+        sql="SELECT 1 WHERE password=%(p)s",
+        path="{{ var.value.folder }}/{{ conn.api.host }}",
+    )
     assert sensor(hook, deferrable=True).deferrable
 
 
@@ -159,3 +168,45 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
     assert "airflow_provider_sensors" in loaded
     heavy = {"requests", "fsspec", "jmespath", "zstandard", "watchfiles", "sqlalchemy", "fastapi", "rattler", "duckdb"}
     assert heavy.isdisjoint(loaded)
+
+
+def test_work_knows_the_steps_before_done_when_and_the_sensors_that_gate_it():
+    with DAG("dag"):
+        before, changes, other = sensor(task_id="before"), sensor(), sensor(task_id="other")
+        before >> changes
+        last = work.override(task_id="last")(work([changes.output, other.output]))
+        work.override(task_id="tolerant", trigger_rule="none_failed")([changes.output, other.output])
+    assert [(w.task_id, w.required, w.gates) for w in work_of(changes, [last, "tolerant"])] == [
+        ("last", True, ("other",)),
+        ("tolerant", True, ()),
+        ("work", False, ("other",)),
+    ]
+
+
+class RootHook(ChangeHook):
+    def __init__(self, root):
+        self.root = root
+
+    def read(self):
+        return {path.name: "1" for path in self.root.iterdir()}
+
+
+def test_a_path_stays_a_path_through_templates_and_the_triggerer(tmp_path):
+    (tmp_path / "today" / "a").mkdir(parents=True)
+    assert keys(SensorHarness(sensor(RootHook(tmp_path / "{{ ds }}")), {"ds": "today"}).poke()) == ["a"]
+    assert unpack(pack(RootHook(tmp_path))).root == tmp_path
+
+
+def test_the_harness_uses_the_very_hook_that_has_no_templates(tmp_path):
+    harness = SensorHarness(sensor(hook := RootHook(tmp_path)))
+    hook.read = lambda: {"patched": "1"}
+    assert keys(harness.poke()) == ["patched"]
+
+
+def test_a_hook_that_hides_a_method_or_needs_a_worker_only_argument_is_refused(monkeypatch):
+    (hook := AnyHook()).version = "v2"
+    with pytest.raises(TypeError, match=r"hides the method version\(\)"):
+        sensor(hook)
+    monkeypatch.setattr(RootHook, "worker_only", ("root",))
+    with pytest.raises(ValueError, match="needs a default"):
+        sensor(RootHook("x"), deferrable=True)

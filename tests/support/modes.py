@@ -11,6 +11,7 @@ the n-th look that did not end the wait. Each `run` is a new DAG run, unless `cl
 
 import asyncio
 import contextlib
+import copy
 import json
 import time
 from collections import defaultdict
@@ -111,9 +112,15 @@ class Driver:
             tasks[f"work_{n}"] = "failed" if set(failed) & set([slot] if isinstance(slot, str) else slot) else "success"
         self.api.runs[run_id] = "failed" if "failed" in tasks.values() else "success"
 
+    def delete(self, run_id):
+        del self.api.runs[run_id], self.api.tasks[run_id]
+        self._tries[run_id] = 0
+
     def _build(self, make_sensor):
         with DAG("dag"):
             sensor = make_sensor(**_OPTIONS[self.mode])
+            if hasattr(sensor, "hook"):
+                sensor.hook = copy.deepcopy(sensor.hook)  # Each worker parses the DAG for itself.
             if isinstance(sensor, ChangeSensor):
                 Work.partial(task_id="work").expand(item=sensor.output)
         return sensor
