@@ -84,11 +84,11 @@ class Scanner:
             again_in = None if saved.due is None else saved.due - now
             return Scan(version.dumps(), saved.total, again_in=again_in)
         old, rekey, doubtful = Snapshot.load(memory.load), key != saved.key, {}
-        diff = Diff(old, news.manifest, partitioner, rekey)
+        diff = Diff(old, news.manifest, partitioner, rekey, memory.baseline)
         wait = self._wait_for_last_line(old, news, diff, has_waited=overdue and version.content == saved.content)
         if wait:
             rest, last = cutoff.split_last_line(news.manifest)
-            diff = Diff(old, rest._replace(open_end=old.notes.open_end), partitioner, rekey)
+            diff = Diff(old, rest._replace(open_end=old.notes.open_end), partitioner, rekey, memory.baseline)
             doubtful = dict.fromkeys(last.listing().good, _DOUBTFUL)
         again_in = wait if 0 < wait < math.inf else None
         notes = diff.snapshot.notes

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterator
 from itertools import accumulate, filterfalse
 from typing import NamedTuple
 
@@ -84,9 +86,21 @@ def _surplus(these: Counter[bytes], those: Counter[bytes]) -> bytes:
     return b"".join([line * (n - m) for line, n in these.items() if n > (m := count(line, 0))])
 
 
-def apply(patch: Patch, base: bytes) -> bytes:
-    view = memoryview(base)
-    return b"".join([piece if isinstance(piece, bytes) else view[piece[0] : piece[1]] for piece in patch])
+def apply(patch: Patch, base: Iterator[bytes]) -> bytes:
+    """Return the patched text. A patch's ranges ascend, so ``base`` can come in parts, held one at a time."""
+    text, part = io.BytesIO(), memoryview(b"")
+    write, low, high = text.write, 0, 0
+    for piece in patch:
+        if isinstance(piece, bytes):
+            write(piece)
+            continue
+        start, end = piece
+        while end > high:
+            write(part[start - low :])
+            part = memoryview(next(base))
+            start, low, high = max(start, high), high, high + len(part)
+        write(part[start - low : end - low])
+    return text.getvalue()
 
 
 def compose(first: Patch, second: Patch) -> Patch:

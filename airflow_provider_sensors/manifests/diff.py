@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from airflow_provider_sensors.ledger.scan import Change
 from airflow_provider_sensors.manifests import delta, lines
@@ -13,6 +14,7 @@ from airflow_provider_sensors.manifests.reading import Manifest
 from airflow_provider_sensors.manifests.snapshot import Notes, Snapshot, override
 
 _MAX_REPEATED = 2000
+_KEYS_AT_ONCE = 256
 
 
 class Diff:
@@ -20,10 +22,13 @@ class Diff:
     Looks only at the names on lines that changed, but at every line of each such name.
 
     :param rekey: ``partition_key`` was edited, so every name must be put to it again.
+    :param baseline: ``changes`` will not be called.
     """
 
-    def __init__(self, old: Snapshot, manifest: Manifest, partitioner: Partitioner | None, rekey: bool = False) -> None:
-        self._old, self._partitioner = old, partitioner
+    def __init__(
+        self, old: Snapshot, manifest: Manifest, partitioner: Partitioner | None, rekey: bool, baseline: bool
+    ) -> None:
+        self._old, self._partitioner, self._keyed = old, partitioner, not baseline
         rekey = rekey or bool(partitioner and any(map(partitioner.key_if_any, old.notes.unkeyed)))
         found = delta.compare(old.text, manifest.text) if old.text and old.notes.form == manifest.form else None
         #: The new text in terms of the old.
@@ -112,24 +117,33 @@ class Diff:
         override(self.now, {name: checksum})
 
     def _find_keys(self, partitioner: Partitioner, after: Listing, rekey: bool) -> None:
-        notes, keys, key_of = self.snapshot.notes, self._keys, partitioner.key
-        for name in [*({**self.now, **self.was} if rekey else self._changed()), *after.problems]:
-            try:
-                key = key_of(name)
-            except UnusableKey as error:
-                if name in self.now or name in after:
-                    notes.problems.setdefault(name, str(error))
-                    notes.unkeyed.add(name)
-                    self._hold(name, self.was.get(name))
-                    continue
-                key = None  # It is gone, so there is nothing to mend.
-            if key is not None:
-                keys[name] = key
-                continue
-            notes.problems.pop(name, None)
-            self.was.pop(name, None)
-            if name in self.now:
-                self._hold(name, None)
+        names = [*({**self.now, **self.was} if rekey and self.was else self._changed()), *after.problems]
+        for start in range(0, len(names), _KEYS_AT_ONCE):
+            some = names[start : start + _KEYS_AT_ONCE]
+            if (keys := partitioner.usual_keys(some)) is None:
+                for name in some:
+                    self._find_key(partitioner, name, after)
+            elif self._keyed:
+                self._keys.update(zip(some, keys, strict=True))
+
+    def _find_key(self, partitioner: Partitioner, name: str, after: Listing) -> None:
+        notes = self.snapshot.notes
+        try:
+            key = partitioner.key(name)
+        except UnusableKey as error:
+            if name in self.now or name in after:
+                notes.problems.setdefault(name, str(error))
+                notes.unkeyed.add(name)
+                self._hold(name, self.was.get(name))
+                return
+            key = None  # It is gone, so there is nothing to mend.
+        if key is not None:
+            self._keys[name] = key
+            return
+        notes.problems.pop(name, None)
+        self.was.pop(name, None)
+        if name in self.now:
+            self._hold(name, None)
 
     def _mark_siblings(self, changes: list[Change]) -> None:
         """Tell a partition that is new or gone from one that only gained or lost some of its entries."""
@@ -138,18 +152,18 @@ class Diff:
         exists = {change.key for change in changes if change.after is not None}
         unsure = existed ^ exists
         alone, changed = set(unsure), {change.name for change in changes}
-        for name in self._tracked_names() if unsure else ():
-            if name not in changed:
-                alone.discard(self._partitioner.key_if_any(name))
-                if not alone:
-                    break
+        for names in self._tracked_names() if unsure else ():
+            names = list(filterfalse(changed.__contains__, names))
+            alone.difference_update(self._partitioner.usual_keys(names) or map(self._partitioner.key_if_any, names))
+            if not alone:
+                break
         for change in changes:
             change.siblings = change.key in unsure and change.key not in alone
 
-    def _tracked_names(self) -> Iterator[str]:
+    def _tracked_names(self) -> Iterator[list[str]]:
         held, problems = self.snapshot.held, self.snapshot.notes.problems
-        yield from (name for name, checksum in held.items() if checksum)
+        yield [name for name, checksum in held.items() if checksum]
         for names, values in lines.parse(self.snapshot.text, self.snapshot.notes.form):
             if held or problems or not all(values):
                 names = [n for n, v in zip(names, values, strict=True) if v and n not in held and n not in problems]
-            yield from names
+            yield names

@@ -34,10 +34,18 @@ _FORMS = {
 }
 _PATTERNS = {form: [re.compile(rf"(?am)^[ \t]*+{line}[ \t]*$") for line in lines] for form, lines in _FORMS.items()}
 _CONTENT = re.compile(r"(?m)^[ \t]*+[^#;\s]")
+_STYLE = re.compile(r"[0-9a-f]++(?P<gap> [ *])|(?P<label>\w++) \(")
 _ESCAPES = {"n": "\n", "r": "\r"}
 _LOWER_HEX = b"0123456789abcdef"
 _PUNCTUATION = bytes.maketrans(b'()[]"*:=,', b" " * 9)
-_ROW_DECODER = msgspec.json.Decoder(tuple[Any, Any])
+
+
+class _Row(msgspec.Struct, array_like=True, gc=False):
+    name: Any
+    checksum: Any
+
+
+_ROW_DECODER = msgspec.json.Decoder(_Row)
 
 
 def detect(sample: str) -> str | None:
@@ -57,9 +65,9 @@ def as_rows(pairs: Iterable[tuple[Any, Any]]) -> bytes:
     return msgspec.json.Encoder().encode_lines(pairs)
 
 
-def parse(text: bytes, form: str) -> Iterator[Columns]:
+def parse(text: bytes, form: str, at_a_time: int = 1 << 17) -> Iterator[Columns]:
     """Yield the entries of ``text``, a part at a time. A line in another form is prose."""
-    for part in _parts(text, 1 << 17):
+    for part in _parts(text, at_a_time):
         yield tidy(*(_rows(part) if form == ROWS else _lines(part, form)))
 
 
@@ -111,7 +119,7 @@ def _all_hex(checksums: list[Any]) -> bool:
 
 def _lines(part: bytes, form: str) -> Columns:
     text = part.decode(errors="replace")
-    if form == "sums" and (plain := _plain_gnu(text)):
+    if form == "sums" and (plain := _uniform(text)):
         return plain
     names: list[str] = []
     values: list[Value] = []
@@ -127,13 +135,21 @@ def _lines(part: bytes, form: str) -> Columns:
     return names, values
 
 
-def _plain_gnu(text: str) -> Columns | None:
-    """Read the commonest manifest, in which each line is a checksum, two spaces and one word, without a pattern."""
-    words: list[Any] = text.split()
-    sums, names = words[::2], words[1::2]
-    if len(sums) != len(names) or not _all_hex(sums) or min(map(len, sums), default=0) < 32:
+def _uniform(text: str) -> Columns | None:
+    """Read lines that are all exactly as one tool writes them, without a pattern. Return None for any others."""
+    if not (style := _STYLE.match(text)):
         return None
-    return (names, sums) if "\n".join(map("  ".join, zip(sums, names, strict=True))) + "\n" == text else None
+    start, middle = (style["label"] + " (", ") = ") if style["label"] else ("", style["gap"])
+    fields: list[Any] = text[len(start) : -1].replace("\n" + start, middle).split(middle)
+    left, right = fields[::2], fields[1::2]
+    names, sums = (left, right) if start else (right, left)
+    if len(left) != len(right) or len(left) != text.count("\n") or not all(names) or not _all_hex(sums):
+        return None
+    sizes = set(map(len, sums))
+    if min(sizes) < 32 or (start and {USUAL[size] for size in sizes} != {style["label"]}):
+        return None
+    again = start + f"\n{start}".join(map(middle.join, zip(left, right, strict=True))) + "\n"
+    return (names, sums) if again == text and names == list(map(str.strip, names)) else None
 
 
 def _whole(checksum: str, label: str) -> Value:
@@ -149,11 +165,11 @@ def _unescaped(name: str, escaped: str) -> str:
 
 def _rows(part: bytes) -> Columns:
     rows = _ROW_DECODER.decode_lines(part)
-    names, sums = [row[0] for row in rows], [row[1] for row in rows]
+    names, sums = [row.name for row in rows], [row.checksum for row in rows]
     if {*map(type, names), *map(type, sums)} == {str} and all(names) and _all_hex(sums):
         return names, sums
-    rows = [row for row in rows if type(row[0]) in (str, int) and row[0] != ""]
-    return [str(name) for name, _ in rows], [_cell(checksum) for _, checksum in rows]
+    rows = [row for row in rows if type(row.name) in (str, int) and row.name != ""]
+    return [str(row.name) for row in rows], [_cell(row.checksum) for row in rows]
 
 
 def _cell(checksum: object) -> Value:

@@ -51,6 +51,15 @@ class Partitioner:
             return str(key)
         raise UnusableKey(f"partition_key returned {one_line(repr(key), 80)}, which cannot be a key")
 
+    def usual_keys(self, names: list[str]) -> list[str] | None:
+        """Return the key of each name at once, or None if any needs the closer look of ``key``."""
+        try:
+            keys: list[Any] = list(map(self._function, names))
+        except Exception:
+            return None
+        plain = set(map(type, keys)) == {str} and all(keys) and max(map(len, keys)) <= MAX_KEY
+        return keys if plain and "".join(keys).isprintable() else None
+
     def key_if_any(self, name: str) -> str | None:
         try:
             return self.key(name)

@@ -75,7 +75,7 @@ def _read_text(text: bytes, options: Options) -> Manifest:
             continue
         if table := find_table(sample, *fields, headless=form is None):
             manifest = Manifest(lines.ROWS, lines.as_rows(read_table(text, table)))
-            if not any(any(values) for _, values in lines.parse(manifest.text, lines.ROWS)):
+            if not any(any(values) for _, values in lines.parse(manifest.text, lines.ROWS, 1000)):
                 raise PassingFault("a table with no entries")
             return manifest
         if form and not any(fields):

@@ -16,6 +16,8 @@ FORMAT = 1
 _SMALL = 128 << 10
 #: The base is written anew once the patch is larger than one part in this many.
 _PATCH_SHARE = 20
+#: The base is saved in parts of this size, so that it is never in memory beside the text.
+_PART = 4 << 20
 
 
 class Notes(msgspec.Struct):
@@ -32,8 +34,9 @@ class Notes(msgspec.Struct):
     problems: dict[str, str] = {}
     #: The rejected names that ``partition_key`` failed on.
     unkeyed: set[str] = set()
-    #: The text in terms of the base. None: the base is the text.
-    patch: delta.Patch | None = None
+    #: How many parts the base has, and the text in terms of the base.
+    parts: int = 0
+    patch: delta.Patch = []
 
     @classmethod
     def load(cls, load: Callable[[str], bytes | None]) -> Notes:
@@ -59,19 +62,20 @@ class Snapshot:
     @classmethod
     def load(cls, load: Callable[[str], bytes | None]) -> Snapshot:
         notes = Notes.load(load)
-        base, held = load("base") or b"", load("held")
-        text = base if notes.patch is None else delta.apply(notes.patch, base)
+        text = delta.apply(notes.patch, (load(f"base/{n}") or b"" for n in range(notes.parts)))
+        held = load("held")
         return cls(text, notes, msgspec.msgpack.decode(held) if held else {})
 
     def blobs(self, earlier: Snapshot, patch: delta.Patch | None) -> dict[str, bytes | None]:
         """Return the blobs that differ from those of ``earlier``, whose text ``patch`` turns into this one's."""
         save: dict[str, bytes | None] = {}
-        limit = len(self.text) // _PATCH_SHARE if len(self.text) > _SMALL else 0
-        if patch is not None and _size(patch) < limit:
-            patch = patch if earlier.notes.patch is None else delta.compose(earlier.notes.patch, patch)
-        if patch is None or _size(patch) >= limit:
-            patch, save["base"] = None, self.text
-        save["notes"] = msgspec.msgpack.encode(msgspec.structs.replace(self.notes, patch=patch))
+        parts, size = earlier.notes.parts, len(self.text)
+        patch = delta.compose(earlier.notes.patch, patch) if patch and size > _SMALL else None
+        if patch is None or _size(patch) * _PATCH_SHARE >= size:
+            base = {f"base/{at // _PART}": self.text[at : at + _PART] for at in range(0, size, _PART)}
+            save = {**dict.fromkeys(f"base/{n}" for n in range(parts)), **base}
+            parts, patch = len(base), [(0, size)] if size else []
+        save["notes"] = msgspec.msgpack.encode(msgspec.structs.replace(self.notes, parts=parts, patch=patch))
         if self.held != earlier.held:
             save["held"] = msgspec.msgpack.encode(self.held) if self.held else None
         return save

@@ -1,0 +1,155 @@
+import gzip
+import json
+import random
+
+import pytest
+
+from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.manifests import lines
+from airflow_provider_sensors.manifests.reading import Options, read
+
+A, B, MD5 = "a1" * 32, "b2" * 32, "c3" * 16
+N = "dir/tile (2) é.laz"
+CLEAN = {"one.laz": A, N: B}
+GEO = {"records": "features", "name_field": "properties.file", "checksum_field": "properties.sha256"}
+SIGNED = "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{}-----BEGIN PGP SIGNATURE-----\n\niQEz\n"
+TEXTS = {
+    "gnu": f"{A}  one.laz\n{B}  {N}\n",
+    "binary": f"{A} *./one.laz\n{B.upper()} *.\\{N}\n",
+    "bagit": f"{A} one.laz\n{B}\t{N}\n",
+    "prose": f"Release 7, built 20240101\nCommit: {'d4' * 20}\n\n# {MD5}  old\n{A}  one.laz \n{B}  {N}\n{B}  {N}\n",
+    "tag": f"# one.laz: 5 bytes\nSHA256 (one.laz) = {A}\nMD5 (one.laz) = {MD5}\nSHA256 ({N}) = {B}\n",
+    "two of a length": f"BLAKE2s (one.laz) = {B}\nSHA256 (one.laz) = {A}\nSHA256 ({N}) = {B}\n",
+    "openssl": f"SHA2-256(one.laz)= {A}\nSHA256({N})= {B}\n",
+    "signed": SIGNED.format(f"{A}  one.laz\n{B}  {N}\n") + "-----END PGP SIGNATURE-----\n",
+    "name first": f"one.laz sha256:{A} https://example.org/one\n{N}   {B}\n",
+    "hashdeep": f"%%%% HASHDEEP-1.0\n%%%% size,md5,sha256,filename\n## a, b\n1,{MD5},{A},one.laz\n2,{MD5},{B},{N}\n",
+    "csv": f'id,File Name,MD5,SHA-256\n{MD5},one.laz,{MD5},{A}\n{MD5},"{N}",,{B}\n3,later,,\n',
+    "titled": f"Tiles;;\nmade;2024;\n\nnaam;controle;bytes\nlater;;1\none.laz; {A};2\n;;\n{N};{B};3\n",
+    "tsv": f"sha256\tpath\tsize\n{A}\tone.laz\t1\nsha256\tpath\tsize\n{B}\t{N}\t2\n",
+    "no header": f"one.laz,{A}\n{N},{B}\n",
+    "object": json.dumps({"./one.laz": A, N: f"sha256:{B}", "later": None}, indent=1),
+}
+SAVED = {
+    "plain": str.encode,
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "open end": lambda text: text.replace("\n", "\r").rstrip().encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+def listing(body, **options):
+    return read(body.encode() if isinstance(body, str) else body, Options(1 << 20, **options)).listing()
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("form", TEXTS)
+def test_every_form_gives_the_same_entries(form, saved):
+    found = listing(SAVED[saved](TEXTS[form]))
+    assert (found.good, found.problems) == (CLEAN, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "entries"),
+    [
+        (f"\\{A}  a\\nb\\\\c\n{B}  d\\new\n", {"a\nb\\c": A, "d\\new": B}),
+        ("; by a tool\n[x] a b.mkv  0A1B2C3D\nsub\\c 12345678\n", {"[x] a b.mkv": "0a1b2c3d", "sub\\c": "12345678"}),
+        (f"%%%% HASHDEEP-1.0\n%%%% size,md5,filename\n1,{MD5},a,b\n", {"a,b": MD5}),
+        (f'name,md5\n"a\nb, ""c""",{MD5}\n', {'a\nb, "c"': MD5}),
+        ("key,etag\na,AbC/+Q==\n", {"a": "AbC/+Q=="}),
+    ],
+)
+def test_names_and_other_checksums_are_kept_as_written(text, entries):
+    assert listing(text).good == entries
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        GEO,
+        {**GEO, "records": None},
+        {**GEO, "records": "features[?properties]"},
+        {"records": "features[*].properties", "name_field": "file", "checksum_field": "sha256"},
+    ],
+)
+@pytest.mark.parametrize("odd", [{}, {"properties": None}, {"properties": {"file": "x", "sha256": ""}}, 7])
+def test_json_records(options, odd):
+    features = [{"properties": {"file": name, "sha256": sum_.upper()}, "geometry": [1]} for name, sum_ in CLEAN.items()]
+    found = listing(json.dumps({"features": [*features, odd]}), **options)
+    assert (found.good, found.problems) == (CLEAN, {})
+
+
+def test_fields_choose_columns_and_an_unclear_table_asks_for_them():
+    text = f"tile,owner,old,new\na,me,{A},{B}\n"
+    assert listing(text, name_field="Tile", checksum_field="new").good == {"a": B}
+    for options, words in [({}, "Set checksum_field"), ({"checksum_field": "new"}, "Set name_field")]:
+        with pytest.raises(ConfigurationError, match=words):
+            listing(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("bad", "why"),
+    [
+        (f"{A}  x\n{B}  x\n".encode(), "two different checksums"),
+        (f"{A[:-1]}  x\n".encode(), "not a whole checksum"),
+        (f"SHA256 (x) = {MD5}\n".encode(), "not a whole checksum"),
+        (f"{A}  x\0\n".encode(), "NUL"),
+        (f"{A}  {'x' * 4097}\n".encode(), "longer than 4,096"),
+        (f"{A}  é\n".encode("cp1252"), "set encoding"),
+    ],
+)
+def test_a_bad_entry_is_rejected_alone(bad, why):
+    found = listing(bad + f"{B}  {'y' * 4096}\n".encode())
+    assert found.good == {"y" * 4096: B}
+    assert [why in problem for problem in found.problems.values()] == [True]
+
+
+def test_a_json_name_with_two_checksums_is_rejected():
+    assert list(listing(f'{{"a": "{A}", "a": "{B}", "b": "{B}"}}').problems) == ["a"]
+
+
+def test_a_code_page_can_be_named():
+    assert listing(TEXTS["gnu"].encode("cp1252"), encoding="cp1252").good == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (" \n", "an empty file"),
+        (f"<html><title>Bad Gateway</title>\n{A}  a\n", "HTML.*Bad Gateway"),
+        ("-----BEGIN PGP SIGNATURE-----\n\niQEz\n-----END PGP SIGNATURE-----\n", "detached PGP signature"),
+        (f"Service unavailable\nRequestId: {MD5}\n", "no entries, starting 'Service unavailable'"),
+        (json.dumps({"error": "busy", "request": MD5}), "its keys: error, request"),
+        ("name,sha256\n", "no entries"),
+        (f'name,sha256\nc,{A}\n"a,{A}\nb,{B}\n', "cut off or damaged"),
+        (TEXTS["object"][:-9], "JSON that is cut off"),
+        (SIGNED.format(TEXTS["gnu"]), "cut off"),
+        (gzip.compress(TEXTS["gnu"].encode(), mtime=0)[:-4], "gzip file that is cut off"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=range(11),
+)
+def test_what_is_no_manifest_is_named(body, words):
+    with pytest.raises(PassingFault, match=words):
+        listing(body)
+
+
+def test_the_size_is_capped_after_unzipping():
+    text = TEXTS["gnu"].encode()
+    assert read(gzip.compress(text), Options(len(text))).text == text
+    with pytest.raises(ConfigurationError, match="max_manifest_bytes"):
+        read(gzip.compress(text), Options(len(text) - 1))
+
+
+def test_the_shortcuts_agree_with_the_patterns(monkeypatch):
+    rng, bits = random.Random(1), ["a", "b", "c", "é", " ", "  ", " *", "\t", "./", ") = ", "(", "\\", "\n", "\f", A]
+    names = lambda: ["".join(rng.choices(bits, k=rng.randint(0, 3))) for _ in range(rng.randint(1, 3))]  # noqa: E731
+    styles = rng.choices([A + "  {}\n", A + " *{}\n", "SHA256 ({}) = " + A + "\n"], k=4000)
+    texts = ["".join(map(style.format, names())).encode() for style in styles]
+    fast = [list(lines.parse(text, "sums")) for text in texts]
+    monkeypatch.setattr(lines, "_uniform", lambda text: None)
+    for text, parts in zip(texts, fast, strict=True):
+        assert list(lines.parse(text, "sums")) == parts
+        for name in parts[0][0]:
+            assert name in dict(lines.search(text, "sums", {name, *"vwxyz"}))
