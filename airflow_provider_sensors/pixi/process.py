@@ -104,7 +104,7 @@ class Process:
     def wait(self, deadline: Deadline, or_readable: socket.socket | None = None) -> int | None:
         """Return the command's exit code, negative for a signal, or None as soon as ``or_readable`` can be read."""
         poll = select.poll()
-        for source in filter(None, (self._output, self._lifeline, or_readable)):
+        for source in (self._output, self._lifeline.fileno(), *([or_readable.fileno()] if or_readable else [])):
             poll.register(source, select.POLLIN)
         while True:
             ready = dict(poll.poll(deadline.tick() * 1000))

@@ -4,16 +4,20 @@ import base64
 import io
 import json
 import logging
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from airflow_provider_sensors import ConfigurationError
 from airflow_provider_sensors.pixi.credentials import Credential, write_credentials
 from tests.support.channel import PYTHON, Channel
 from tests.support.http import Answer
-from tests.support.pixi_sensors import result_of
+from tests.support.pixi_sensors import gone, result_of
+from tests.support.servers import ROOT, until
 
 SECRET = 'p4ss "w#rd\\'
 BASIC = "Basic " + base64.b64encode(f"me:{SECRET}".encode()).decode()
@@ -49,6 +53,24 @@ def test_credentials_reach_the_channel_and_nothing_else(
     file, exists, variables = result_of(what_is_left, **options)
     assert (Path(file).name, exists) == ("RATTLER_AUTH_FILE", False)
     assert fields["password"][:4] not in f"{variables} {pixi_calls()} {caplog.text}"
+
+
+def test_credentials_are_removed_when_the_worker_is_killed_during_a_build(channel, monkeypatch, pixi_calls):
+    define(monkeypatch, password="b34rer-t0ken")
+    channel.do_not_answer(Answer(delay=600))
+    call = f"result_of('os:getpid', channels=[{channel.channel!r}], pixi_conn_id='private')"
+    with subprocess.Popen(
+        [sys.executable, "-c", f"from tests.support.pixi_sensors import *; {call}"], cwd=ROOT
+    ) as worker:
+        try:
+            until(lambda: channel.requests, "pixi to ask")
+            file = Path(pixi_calls()[0].split()[-1])
+            assert "b34rer-t0ken" in file.read_text()
+            started = [process.pid for process in psutil.Process(worker.pid).children(recursive=True)]
+        finally:
+            worker.kill()
+    assert gone(*started)
+    assert not file.parent.exists()
 
 
 def test_a_conda_token_goes_in_the_url(channel, monkeypatch):

@@ -53,6 +53,16 @@ def test_a_module_is_imported_from_a_project_beside_the_dag(channel, tmp_path):
     assert task.poke(context).xcom_value == ["today", "other", str(folder)]
 
 
+def test_sensors_take_turns_to_install_a_project(channel, tmp_path):
+    folder = project(tmp_path / "project", channel)
+    busy, wrapper = tmp_path / "busy", tmp_path / "pixi"
+    wrapper.write_text(f'#!/bin/sh -e\nmkdir "{busy}"\n"{PIXI}" "$@"\nrmdir "{busy}"\n')
+    wrapper.chmod(0o755)
+    with ThreadPoolExecutor(2) as pool:
+        found = pool.map(lambda _: result_of(variable, pixi_project_path=folder, pixi_binary=wrapper), range(2))
+    assert set(found) == {str(folder / ".pixi/envs/default")}
+
+
 def test_lock_modes(channel, tmp_path):
     folder = project(tmp_path / "project", channel)
     prefix = Path(result_of(variable, pixi_project_path=folder))
@@ -85,7 +95,7 @@ def test_the_manifest_of_a_folder_above_is_not_used(channel, tmp_path):
 
 
 def test_an_unsolvable_environment_fails_at_once_in_pixis_words(channel):
-    with pytest.raises(ConfigurationError, match=r"(?s)failed to solve.*tool >=503"):
+    with pytest.raises(ConfigurationError, match=r"(?s)failed to solve.*tool.*>=503"):
         result_of(variable, channels=[channel.channel], dependencies=["tool>=503"], silent_fail=True)
 
 

@@ -149,11 +149,11 @@ def test_a_failed_import_is_the_callables_error_and_is_tried_again(install, tmp_
 
 def test_libraries_with_thread_pools_compute_at_each_poke(caplog):
     def compute():
-        import random  # noqa: I001
+        import random
 
+        import duckdb
         import numpy.random
         import polars
-        import duckdb
 
         ones = numpy.ones((300, 300))
         sums = [
