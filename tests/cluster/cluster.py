@@ -78,7 +78,8 @@ class Cluster:
         return [task[2] for task in self._successes() if task[:2] == (dag, run)]
 
     def _successes(self) -> set[tuple[str, str, int]]:
-        query = "select dag_id, run_id, map_index from task_instance where task_id = 'process' and state = 'success'"
+        query = """select dag_id, run_id, region_index from task_instance
+                   where working_set and task_id = 'process' and state = 'success'"""
         return set(self.sql(query))
 
     def verdict(self) -> Verdict:

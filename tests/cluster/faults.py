@@ -27,7 +27,7 @@ def task_in_flight(cluster: Cluster, dag: str) -> Iterator[dict[str, Any]]:
 
 
 def _sensor_worker(cluster: Cluster, dag: str) -> str | None:
-    running = "select pid from task_instance where dag_id = %s and task_id = 'sensor' and state = 'running'"
+    running = "select pid from task_instance where working_set and (dag_id, task_id, state) = (%s, 'sensor', 'running')"
     return next(filter(None, (cluster.worker_of(pid) for (pid,) in cluster.sql(running, [dag]) if pid)), None)
 
 
@@ -48,12 +48,13 @@ def kill_worker_while_a_poke_reads(cluster: Cluster, _: str) -> str:
 
 
 def kill_worker_as_a_poke_commits(cluster: Cluster, dag: str) -> str:
-    """Strike just after a sensor has written to its store, and before Airflow has its batch."""
+    """Strike just after a sensor has written its cursor, and before Airflow has its batch."""
     [(since,)] = cluster.sql("select now()")
     cluster.sources.burst(dag)
     wrote = """select ti.pid from asset_state_store store join task_instance ti
                on (ti.dag_id, ti.run_id) = (store.last_updated_by_dag_id, store.last_updated_by_run_id)
-               where ti.dag_id = %s and ti.task_id = 'sensor' and ti.state = 'running' and store.updated_at > %s"""
+               where ti.dag_id = %s and ti.task_id = 'sensor' and ti.state = 'running' and ti.working_set
+               and store.key = 'head' and store.updated_at > %s"""
     with cluster.deployment.postgres.connect() as connection:
 
         def victim() -> str | None:

@@ -15,7 +15,7 @@ from tests.demo.stage import EXAMPLES, Stage, example_env, say
 from tests.support.deployment import Deployment
 from tests.support.servers import ROOT
 
-RUNNING = ("sales_report", "ahn4_tiles", "ahn6_blocks", "status_sql")
+RUNNING = ("sales_report", "ahn4_tiles", "ahn6_blocks", "status_sql", "orders", "find_scans", "process_scan")
 #: Fixed, because a manifest at another address is another source.
 AHN_PORT = 8765
 GUIDE = """
@@ -25,7 +25,8 @@ Drop a request, and watch sales_report turn it into {sales}/reports/south.md:
 
     echo '{request}' > {sales}/requests/south.json
 
-Its command line is {home}/airflow, as in `{home}/airflow sensors list`.
+A file in {home}/event_driven/orders or scans starts a run through a watcher.
+Airflow's command line is {home}/airflow, as in `{home}/airflow sensors list`.
 Trigger status_http, status_log or status_custom in the UI to see them wait.
 
 Press Enter to release three AHN tiles and two blocks again, and to give the status examples what they wait for.
@@ -50,6 +51,8 @@ def serve(home: Path, port: int) -> None:
         write_command(deployment)
         with stage.publisher() as ahn, stage.status_samples() as samples:
             stage.connect(samples.connections)
+            for folder in ("orders", "scans"):
+                (home / "event_driven" / folder).mkdir(parents=True, exist_ok=True)
             airflow.load(*sorted(EXAMPLES.glob("*.py")))
             for dag_id in RUNNING:
                 airflow.unpause(dag_id)
