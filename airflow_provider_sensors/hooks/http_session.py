@@ -6,7 +6,9 @@ import contextlib
 import functools
 import http.client
 import io
+import os
 import ssl
+import sys
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -79,8 +81,8 @@ class HttpSession(requests.Session):
         super().__init__()
         self.settings = settings
         self.trust_env = settings.extra.get("trust_env", True)
-        self.mount("http://", _Adapter())
-        self.mount("https://", _Adapter())
+        self.mount("http://", adapter := _Adapter())
+        self.mount("https://", adapter)
         self._routes: dict[tuple[str, str], dict[str, Any]] = {}
 
     def is_home(self, url: str) -> bool:
@@ -111,19 +113,28 @@ class HttpSession(requests.Session):
             raise
 
     def _route(self, url: str) -> dict[str, Any]:
-        """Work out, once per host, what it gets and how it is reached. Reading the environment is slow."""
+        """Work out, once per host, what it gets and how it is reached."""
         extra, home = self.settings.extra, self.is_home(url)
         proxies = extra.get("proxies", extra.get("proxy")) or {}
+        if isinstance(proxies, str):
+            proxies = {"http": proxies, "https": proxies}
         cert = extra.get("cert") if home else None
-        transport = self.merge_environment_settings(
-            url,
-            proxies={"all": proxies} if isinstance(proxies, str) else dict(proxies),
-            stream=True,
-            verify=extra.get("verify", extra.get("verify_ssl", True)),
-            cert=(cert[0], cert[1]) if isinstance(cert, list) else cert,
-        )
+        verify = extra.get("verify", extra.get("verify_ssl"))
+        if self.trust_env and verify in (True, None):
+            verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        transport = {
+            "proxies": self._inherited_proxies(url) | proxies,
+            "stream": True,
+            "verify": True if verify is None else verify,
+            "cert": tuple(cert) if isinstance(cert, list) else cert,
+        }
         headers = {name: value for name, value in extra.items() if home and name not in _OPTIONS}
         return {"home": home, "auth": self.settings.auth if home else None, "headers": headers, "transport": transport}
+
+    def _inherited_proxies(self, url: str) -> dict[str, str]:
+        # On Linux only variables name proxies. Asking requests is slow, so ask only if one is set.
+        possible = sys.platform != "linux" or "_proxy" in " ".join(os.environ).lower()
+        return requests.utils.get_environ_proxies(url) if self.trust_env and possible else {}
 
     def resolve_redirects(self, *args: Any, **kwargs: Any) -> Any:
         return iter(())

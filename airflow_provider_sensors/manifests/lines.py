@@ -6,6 +6,7 @@ Tables and JSON are first rewritten in the form ``rows``: one JSON array of name
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -32,7 +33,6 @@ _FORMS = {
     # crc32, xxhsum
     "short": [rf"(?P<sum>{_H}{{16}}|{_H}{{8}}){_GAP}(?P<name>.*\S)"],
 }
-_PATTERNS = {form: [re.compile(rf"(?am)^[ \t]*+{line}[ \t]*$") for line in lines] for form, lines in _FORMS.items()}
 _CONTENT = re.compile(r"(?m)^[ \t]*+[^#;\s]")
 _STYLE = re.compile(r"[0-9a-f]++(?P<gap> [ *])|(?P<label>\w++) \(")
 _ESCAPES = {"n": "\n", "r": "\r"}
@@ -48,11 +48,16 @@ class _Row(msgspec.Struct, array_like=True, gc=False):
 _ROW_DECODER = msgspec.json.Decoder(_Row)
 
 
+@functools.cache
+def _patterns(form: str) -> list[re.Pattern[str]]:
+    return [re.compile(rf"(?am)^[ \t]*+{line}[ \t]*$") for line in _FORMS[form]]
+
+
 def detect(sample: str) -> str | None:
     """Return the form that explains most of ``sample``, if any does."""
     scores, lines = {}, len(_CONTENT.findall(sample))
-    for form, patterns in _PATTERNS.items():
-        found = [match["sum"] for pattern in patterns for match in pattern.finditer(sample)]
+    for form in _FORMS:
+        found = [match["sum"] for pattern in _patterns(form) for match in pattern.finditer(sample)]
         if form == "sums" and len(found) == lines > 0:
             return form
         # Prose can look like any form but the first, so those must be most of the file.
@@ -123,7 +128,7 @@ def _lines(part: bytes, form: str) -> Columns:
         return plain
     names: list[str] = []
     values: list[Value] = []
-    for pattern in _PATTERNS[form]:
+    for pattern in _patterns(form):
         if not (found := pattern.findall(text)):
             continue
         column = dict(zip(pattern.groupindex, zip(*found, strict=True), strict=True))

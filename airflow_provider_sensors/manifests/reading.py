@@ -13,12 +13,13 @@ from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.manifests import lines
 from airflow_provider_sensors.manifests.entries import Listing
 from airflow_provider_sensors.manifests.records import read_json
-from airflow_provider_sensors.manifests.tables import find_table, read_table
+from airflow_provider_sensors.manifests.tables import Table, find_table, read_table
 from airflow_provider_sensors.plain import one_line
 
 #: The form is judged on this many bytes from the top: on the first number, or failing that on the next.
 _SAMPLES = (2 << 10, 32 << 10, 1 << 20)
 _JSON = re.compile(rb'\s*+(?:\{\s*+["}]|\[\s*+[\[{"\]])')
+_CHECKSUM_CELL = re.compile(r'[,;|\t] ?"?[0-9a-fA-F]{32}|[,;|\t](?<=[0-9a-fA-F]{31}[0-9a-fA-F"].)')
 _MARKUP = re.compile(rb"\s*+<[!?A-Za-z]")
 _SIGNED = re.compile(rb"(?m)^-----BEGIN PGP SIGNED MESSAGE-----[ \t]*\n(?:\w+: .*\n)*")
 
@@ -70,21 +71,27 @@ def _read_text(text: bytes, options: Options) -> Manifest:
     fields = options.name_field, options.checksum_field
     for size in _SAMPLES:
         sample = text[: text.rfind(b"\n", 0, size) + 1].decode(errors="replace")
+        # The smallest sample is enough only for the surest signs: a header above checksums, or GNU and tagged lines.
+        glance = size == _SAMPLES[0] < len(text)
+        if (not glance or _CHECKSUM_CELL.search(sample)) and (table := find_table(sample, *fields, headless=False)):
+            return _from_table(text, table)
         form = lines.detect(sample)
-        if size == _SAMPLES[0] < len(text) and form != "sums":  # So little is enough only for the surest form.
-            continue
-        if table := find_table(sample, *fields, headless=form is None):
-            manifest = Manifest(lines.ROWS, lines.as_rows(read_table(text, table)))
-            if not any(any(values) for _, values in lines.parse(manifest.text, lines.ROWS, 1000)):
-                raise PassingFault("a table with no entries")
-            return manifest
-        if form and not any(fields):
+        if form and not any(fields) and (form == "sums" or not glance):
             return Manifest(form, text)
+        if not (form or glance) and (table := find_table(sample, *fields, headless=True)):
+            return _from_table(text, table)
         if len(text) <= size:
             break
     if any(fields) and (form or find_table(sample, None, None, headless=True)):
         raise ConfigurationError(f"{_named(text)}, and no header row that fits name_field and checksum_field")
     raise PassingFault(_named(text))
+
+
+def _from_table(text: bytes, table: Table) -> Manifest:
+    rows = lines.as_rows(read_table(text, table))
+    if not any(any(values) for _, values in lines.parse(rows, lines.ROWS, 1000)):
+        raise PassingFault("a table with no entries")
+    return Manifest(lines.ROWS, rows)
 
 
 def _unzipped(body: bytes, limit: int) -> bytes:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
-from operator import attrgetter
+from itertools import islice
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -48,7 +49,7 @@ def _keys(document: Any) -> str:
 
 def _flat_object(text: bytes) -> Pairs:
     pairs = _load(text, object_pairs_hook=tuple)  # A dict would hide a name that is listed twice.
-    sample = [value for _, value in pairs[:1000] if value] if isinstance(pairs, tuple) else []
+    sample = [value for _, value in islice(filter(itemgetter(1), pairs), 200)] if isinstance(pairs, tuple) else []
     if sum(isinstance(value, str) and bool(CHECKSUM.fullmatch(value)) for value in sample) * 2 > len(sample):
         return list(pairs)
     what = f"JSON that is not an object of name to checksum{_keys(_load(text))}"

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.manifests.entries import ALGORITHM, CHECKSUM, value_of
+from airflow_provider_sensors.manifests.entries import ALGORITHM, CHECKSUM, USUAL, value_of
 from airflow_provider_sensors.plain import one_line
 
 _HASHDEEP = "%%%% "
@@ -121,8 +121,8 @@ def _checksum_columns(header: list[str], data: list[list[str]], field: str | Non
         raise ConfigurationError(f"a table with several columns of checksums{_listed(header)}. Set checksum_field")
     # A column that is empty so far ranks by its heading, so that the order stays as the table fills.
     for i in found:
-        if bits := re.search("sha[23]?(224|256|384|512)", _bare(header[i])):
-            length[i] = int(bits[1]) // 4
+        label = _bare(header[i]).upper()
+        length[i] = next((size for size, algorithm in USUAL.items() if algorithm in label), length[i])
     return sorted(length, key=lambda i: (i in found and "etag" in _bare(header[i]), -length[i]))
 
 

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from airflow.sdk.observability import stats
+
 from airflow_provider_sensors import ChecksumDiffSensor
 from airflow_provider_sensors.testing import SensorHarness
 from tests.benchmarks.manifests import FORMS, Release, block_key, dagster_sensor, own_key
@@ -145,6 +147,7 @@ def one_look(url: str, state: Path) -> dict[str, float]:
         return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
     if state.name == "ours":
+        stats.incr("ti.start")  # As Airflow does before any task. The first metric loads its registry.
         harness = harness_for(url)
         harness.store.update(pickle.loads(state.read_bytes()))
         look = lambda: keys_in(harness.poke())  # noqa: E731

@@ -57,6 +57,14 @@ def test_the_connections_proxy_is_used(server, other, connect):
     assert not server.requests
 
 
+def test_the_environments_proxy_and_authority_are_used(server, other, monkeypatch):
+    with Server(tls=True) as secure:
+        secure.routes["/"], other.routes["/"] = "direct", "by proxy"
+        for name, value in {"REQUESTS_CA_BUNDLE": secure.ca_file, "http_proxy": other.url, "no_proxy": "x"}.items():
+            monkeypatch.setenv(name, value)
+        assert [HttpClient(each.url).request().body for each in (secure, server)] == [b"direct", b"by proxy"]
+
+
 def test_rotated_credentials_are_picked_up(server, connect, monkeypatch):
     valid = {"one"}
     server.routes["/"] = lambda sent: Answer(sent.headers["X-Key"], 200 if sent.headers["X-Key"] in valid else 401)
