@@ -20,6 +20,8 @@ from airflow_provider_sensors.waiting.check import Look
 from airflow_provider_sensors.waiting.wait import PASSING, safe_line
 
 LAST_LOOK = "last_look"
+#: How the line of a look that found no work begins.
+IDLE = "nothing to deliver"
 #: A look that finds what the one before it found is recorded only after this many seconds.
 _REPEAT_AFTER = 60
 
@@ -30,6 +32,11 @@ class LastLook(msgspec.Struct):
     #: "fault": the source could not be read, and will be tried again. "error": the look failed.
     health: Literal["ok", "fault", "error"]
     reason: str
+
+    @property
+    def idle(self) -> bool:
+        """Whether it found no work for the task."""
+        return self.health == "ok" and self.reason.startswith(IDLE)
 
 
 def last_look(store: Store) -> LastLook | None:

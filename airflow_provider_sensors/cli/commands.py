@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 import sys
@@ -18,6 +19,7 @@ from airflow.utils.session import create_session
 from airflow_provider_sensors.cli import records
 from airflow_provider_sensors.cli.output import emit
 from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.operations import catalog, commands
 from airflow_provider_sensors.operations.errors import Refused
 from airflow_provider_sensors.operations.overview import overview
@@ -56,7 +58,19 @@ def _command(*, audited: bool) -> Callable[[Body], Callable[[Namespace], None]]:
 
 
 def _sensor(args: Namespace, session: Session) -> Sensor:
-    return catalog.pick(catalog.sensors_of(session, args.dag_id), args.task_id)
+    sensor = catalog.pick(catalog.sensors_of(session, args.dag_id), args.task_id)
+
+    @functools.cache
+    def load_hook() -> ChangeHook | None:
+        from airflow_provider_sensors.operations.dag_file import load_task
+
+        try:
+            return load_task(sensor, session).hook
+        except Refused as error:  # What the cursor alone tells is still worth having.
+            print(error, file=sys.stderr)
+            return None
+
+    return dataclasses.replace(sensor, load_hook=load_hook)
 
 
 def _posted(asked: str, sensor: Sensor, session: Session) -> dict[str, str]:
@@ -89,7 +103,6 @@ def sensors_show(args: Namespace, session: Session) -> Any:
 def sensors_preview(args: Namespace, session: Session) -> Any:
     from airflow_provider_sensors.operations.preview import preview_from_file
 
-    os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"  # As Airflow's commands do, to find the database's connections.
     found = preview_from_file(_sensor(args, session), session, args.run)
     session.rollback()
     rejected = [{"key": key, "why": why} for key, why in found.rejected.items()]

@@ -22,7 +22,7 @@ _SELECTION = (
     Arg(("--pattern",), help="The keys that match this shell-style pattern, such as 'north/*.json'"),
     Arg(("--quarantined",), action="store_true", help="All keys that are quarantined"),
 )
-_STATES = ("quarantined", "rejected", "in_flight", "waiting", "done", "vanished")
+_STATES = ("quarantined", "rejected", "in_flight", "waiting", "settling", "done", "vanished")
 
 
 def _command(name: str, summary: str, *args: Arg) -> ActionCommand:

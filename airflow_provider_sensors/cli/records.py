@@ -38,7 +38,7 @@ def glance(overviews: list[Overview]) -> dict[str, Any]:
 
 def details(sensor: Sensor, states: Collection[str] | None, search: str | None, limit: int) -> dict[str, Any]:
     def lists(reading: Reading) -> dict[str, Any]:
-        wanted = states or (STATES if search else ("quarantined", "rejected"))
+        wanted = states or (STATES if search else ("quarantined", "rejected", "settling"))
         # The limit is for each state, so that many keys in one do not hide those in another.
         found = [list(islice(standings(reading, [each], Match.containing(search or "")), limit + 1)) for each in wanted]
         cut = [state for state, rows in zip(wanted, found, strict=True) if len(rows) > limit]
@@ -52,20 +52,25 @@ def details(sensor: Sensor, states: Collection[str] | None, search: str | None, 
     return {
         **summary(seen),
         "oldest_waiting": _time(seen.counts.oldest),
-        "pending": [{"command": words} for words in seen.pending],
+        "pending": _pending(seen),
         **sensor.read(lists),
     }
 
 
 def key_details(sensor: Sensor, key: str) -> dict[str, Any]:
-    told = sensor.read(lambda reading: story(reading, key, sensor.partitioned))
+    told = sensor.read(lambda reading: story(sensor, reading, key))
     seen, (first, *others) = overview(sensor), map(_standing, told.standings)
     return {
         **first,
         "sensor": f"{seen.health}: {seen.reason}",
+        "pending": _pending(seen),
         "also": others,
         "deliveries": list(map(_placed, told.deliveries)),
     }
+
+
+def _pending(seen: Overview) -> list[dict[str, str]]:
+    return [{"command": words} for words in seen.pending]
 
 
 def _standing(row: Standing) -> dict[str, Any]:

@@ -41,7 +41,8 @@ def sensors(session: Session, dag_ids: Collection[str] | None = None) -> list[Se
         return []
     dags = {dag.dag_id: dag for dag in session.scalars(select(DagModel).where(DagModel.dag_id.in_(_dag_ids(tasks))))}
     watchers = {(each.asset_id, each.name): each.trigger_id for each in session.scalars(select(AssetWatcherModel))}
-    instances, triggerer = _instances(session, tasks), most_recent_job("TriggererJob", session=session)
+    instances = _instances(session, tasks)
+    down = [part for part in ("Scheduler", "Triggerer") if not _is_running(part, session)]
     found = []
     for (dag_id, task_id), task in sorted(tasks.items()):
         asset_id, instance = assets[dag_id, task_id, task["cursor_asset"]], instances.get((dag_id, task_id))
@@ -54,10 +55,11 @@ def sensors(session: Session, dag_ids: Collection[str] | None = None) -> list[Se
                 store=DatabaseStore(asset_id, task["cursor_asset"], session),
                 runs=DatabaseRuns(session),
                 partitioned=isinstance(hook, dict) and hook.get("partition_key") is not None,
+                max_attempts=task.get("max_attempts"),
                 paused=bool(dags[dag_id].is_paused),
                 removed=bool(dags[dag_id].is_stale and not dags[dag_id].has_import_errors),
                 watcher=watcher,
-                obstacle=_obstacle(dags[dag_id], in_triggerer and not (triggerer and triggerer.is_alive())),
+                obstacle=_obstacle(dags[dag_id], down, in_triggerer),
                 task_state=instance and instance.state,
                 run_id=instance and instance.run_id,
                 ended_at=instance and instance.end_date and instance.end_date.timestamp(),
@@ -103,7 +105,13 @@ def _instances(session: Session, tasks: Collection[tuple[str, str]]) -> dict[tup
     return {(row.dag_id, row.task_id): row for row in (*latest, *live)}
 
 
-def _obstacle(dag: DagModel, lacks_triggerer: bool) -> str:
+def _is_running(part: str, session: Session) -> bool:
+    job = most_recent_job(f"{part}Job", session=session)
+    return bool(job and job.is_alive())
+
+
+def _obstacle(dag: DagModel, down: list[str], in_triggerer: bool) -> str:
     if dag.has_import_errors:
         return "its DAG file cannot be imported"
-    return "no triggerer is running" if lacks_triggerer and not dag.is_paused else ""
+    lacking = [part for part in down if part == "Scheduler" or in_triggerer]
+    return f"no {lacking[0].lower()} is running" if lacking and not dag.is_paused else ""

@@ -12,23 +12,17 @@ from airflow_provider_sensors.ledger import backup, inbox
 from airflow_provider_sensors.ledger.model import Command
 from airflow_provider_sensors.ledger.storage import FORMAT, HEAD
 from airflow_provider_sensors.operations.errors import Refused
-from airflow_provider_sensors.operations.keys import (
-    Match,
-    Standing,
-    deliveries_of,
-    has_own_snapshot,
-    other_names,
-    standings,
-)
+from airflow_provider_sensors.operations.keys import Match, Standing, standings
 from airflow_provider_sensors.operations.overview import in_words
 from airflow_provider_sensors.operations.reading import Reading
 from airflow_provider_sensors.operations.sensor import Sensor
-from airflow_provider_sensors.operations.story import unknown_key
+from airflow_provider_sensors.operations.snapshots import has_own_snapshot
+from airflow_provider_sensors.operations.story import lacks_partition, locate
+from airflow_provider_sensors.plain import xcom_problem
 
 Action = Literal["retry", "dismiss"]
 #: The states of the keys on which each action has an effect.
 ACTS_ON = {"retry": ("quarantined", "in_flight", "waiting", "done"), "dismiss": ("quarantined", "waiting")}
-_BY_PATTERN = "A partition with no delivery on record can be retried with its key as the pattern."
 
 
 def act(
@@ -37,14 +31,16 @@ def act(
     """Retry or dismiss keys, and return what was asked in words. Nothing is asked if any part would do nothing."""
     if not (keys or pattern or quarantined):
         raise Refused(f"Say what to {action}: keys, a pattern, or all that is quarantined.")
+    if problem := xcom_problem(pattern):  # The sensor could not store it, and would fail at every look.
+        raise Refused(f"The pattern cannot be used: its {problem}.")
 
     def checked(reading: Reading) -> Command:
         if quarantined and not (keys or pattern or reading.counts().quarantined):
             raise Refused("Nothing is quarantined.")
-        unlisted = sensor.partitioned or has_own_snapshot(reading)
-        if pattern and not (unlisted and action == "retry"):
-            _require_match(reading, action, pattern)
-        return Command(action, _keys_for(reading, action, keys, unlisted), pattern, quarantined)
+        if pattern:
+            _require_match(sensor, reading, action, pattern)
+        chosen = (_key_to(sensor, action, name, rows) for name, rows in locate(sensor, reading, keys).items())
+        return Command(action, list(dict.fromkeys(chosen)), pattern, quarantined)
 
     return _post(sensor, sensor.read(checked))
 
@@ -106,45 +102,25 @@ def _post(sensor: Sensor, command: Command, document: bytes | None = None) -> st
     return in_words(command)
 
 
-def _require_match(reading: Reading, action: Action, pattern: str) -> None:
-    test = inbox.selector(Command(action, pattern=pattern))
-    if not any(test(row.key) for row in standings(reading, ACTS_ON[action], Match(test))):
-        raise Refused(f"No key that is {_either(action)} matches {pattern!r}.")
+def _require_match(sensor: Sensor, reading: Reading, action: Action, pattern: str) -> None:
+    test, states = inbox.selector(Command(action, pattern=pattern)), ACTS_ON[action]
+    rows = (row for row in standings(reading, states, Match(test)) if not lacks_partition(sensor, row))
+    if any(test(row.key) for row in rows):
+        return
+    if "done" in states and (sensor.partitioned or has_own_snapshot(reading.cursor)):
+        partitions = sensor.partitions(reading.cursor) if sensor.partitioned else {}
+        if not partitions or any(map(test, partitions.values())):
+            return  # Where the finished keys cannot be listed, the sensor finds those that match.
+    raise Refused(f"No key that is {_either(action)} matches {pattern!r}.")
 
 
-def _keys_for(reading: Reading, action: Action, asked: Sequence[str], unlisted: bool) -> list[str]:
-    """
-    Return the partition key for each key or name in ``asked``.
-
-    :param unlisted: The snapshot does not tell the keys that are done, so they are sought in the history.
-    """
-    found: dict[str, list[Standing]] = {name: [] for name in asked}
-    tracked = set()
-    for row in standings(reading, match=Match.exactly(asked)) if asked else ():
-        if unlisted and row.state == "done":
-            tracked.add(row.key)
-        else:
-            _file_under(found, row)
-    if unlisted and (missing := [name for name, rows in found.items() if not rows]):
-        for item, *_ in deliveries_of(reading, Match.exactly(missing)):
-            _file_under(found, Standing(item.key, "done", names=other_names(item)))
-    if (name := next((name for name, rows in found.items() if not rows), None)) is not None:
-        if name in tracked:
-            raise Refused(f"{name!r} is tracked, but only a delivery would tell its partition. {_BY_PATTERN}")
-        raise unknown_key(reading, name, _BY_PATTERN * unlisted)
-    return list(dict.fromkeys(_key_to(action, name, rows) for name, rows in found.items()))
-
-
-def _key_to(action: Action, name: str, rows: list[Standing]) -> str:
-    if usable := next((row for row in rows if row.state in ACTS_ON[action]), None):
-        return usable.key
-    stands = " ".join(filter(None, [rows[0].state.replace("_", " "), rows[0].why and f"({rows[0].why})"]))
-    raise Refused(f"{name!r} is {stands}. To {action} a key, it must be {_either(action)}.")
-
-
-def _file_under(found: dict[str, list[Standing]], row: Standing) -> None:
-    for name in found.keys() & {row.key, *row.names}:
-        found[name].append(row)
+def _key_to(sensor: Sensor, action: Action, name: str, rows: list[Standing]) -> str:
+    if (usable := next((row for row in rows if row.state in ACTS_ON[action]), None)) is None:
+        state = rows[0].state.replace("_", " ")
+        raise Refused(f"{name!r} is {state} ({rows[0].why}). To {action} a key, it must be {_either(action)}.")
+    if lacks_partition(sensor, usable) and sensor.load_hook() is None:
+        raise Refused(f"Only the DAG file can tell the partition of {name!r}. Give its key as the pattern.")
+    return usable.key
 
 
 def _either(action: Action) -> str:

@@ -24,9 +24,10 @@ class Unknown(Refused):
 
 
 def near_matches(name: str, known: list[str], most: int = 3) -> list[str]:
-    """Return the names that hold ``name`` in any letter case, and then those that look like it."""
+    """Return the names that hold ``name`` in any letter case or end its path, and then those that look like it."""
     lowered = name.lower()
-    holding = sorted({each for each in known if lowered in each.lower()}, key=lambda each: (len(each), each))
+    tails = {name[at + 1 :] for at, letter in enumerate(name[:4096]) if letter == "/"}
+    holding = sorted({each for each in known if lowered in each.lower() or each in tails}, key=lambda s: (len(s), s))
     starts = _sharing_most(known, len(name), lambda names, n: _starting(names, name[:n]))
     ends = _sharing_most(known, len(name), lambda names, n: _ending(names, name[-n:]))
     alike = difflib.get_close_matches(name[:200], {*starts, *ends}, most)

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from pkgutil import resolve_name
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
 from airflow_provider_sensors.ledger.model import Delivery, Item, Page
 from airflow_provider_sensors.ledger.pool import decode_items
+from airflow_provider_sensors.operations import snapshots
 from airflow_provider_sensors.operations.reading import RUNNING, Placed, Reading
 from airflow_provider_sensors.operations.times import timestamp
 
-#: The most urgent first.
-STATES = ("quarantined", "rejected", "in_flight", "waiting", "done", "vanished")
-#: The hook that can read each kind of snapshot. A cursor names only the kind, so that it cannot make us import code.
-_READERS = {
-    "mapping": "airflow_provider_sensors.hooks.change:ChangeHook",
-    "files": "airflow_provider_sensors.hooks.files:FileRequestHook",
-    "checksums": "airflow_provider_sensors.hooks.checksum:ChecksumHook",
-    "statuses": "airflow_provider_sensors.hooks.status_change:StatusChangeHook",
-}
+#: The most urgent first. The open ones need no read of the whole snapshot, so they are quick at any size.
+OPEN_STATES = ("quarantined", "rejected", "in_flight", "waiting", "settling")
+STATES = (*OPEN_STATES, "done", "vanished")
 _MOST_SOUGHT_IN_BYTES = 8
 
 
@@ -75,7 +70,7 @@ EVERY = Match()
 
 
 def standings(reading: Reading, states: Collection[str] = STATES, match: Match = EVERY) -> Iterator[Standing]:
-    listers = (_quarantined, _rejected, _in_flight, _waiting, _done, _vanished)
+    listers = (_quarantined, _rejected, _in_flight, _waiting, _settling, _done, _vanished)
     for state, lister in zip(STATES, listers, strict=True):
         if state in states:
             yield from lister(reading, match)
@@ -94,13 +89,8 @@ def known_keys(reading: Reading) -> list[str]:
     pages = state.waiting + state.retrying + state.following + state.quarantined
     refs = [page.ref for page in pages] + [delivery.items for delivery in state.open]
     queued = (each.key for ref in refs for each in cursor.read(ref, list[_Keyed], []))
-    return [*queued, *cursor.rejected(), *cursor.vanished(), *_snapshot(reading).tracked]
-
-
-def has_own_snapshot(reading: Reading) -> bool:
-    """Say whether only the sensor's own hook can list the entries that are done."""
-    source = reading.cursor.state.source
-    return source is not None and source.kind not in _READERS
+    entries = [*snapshots.pending_files(cursor), *snapshots.entries(cursor).tracked]
+    return [*queued, *cursor.rejected(), *cursor.vanished(), *entries]
 
 
 def other_names(item: Item) -> tuple[str, ...]:
@@ -123,9 +113,15 @@ def _given(placed: Placed, state: str, why: str) -> Standing:
 
 
 def _quarantined(reading: Reading, match: Match) -> Iterator[Standing]:
+    for placed in reading.spent.values():
+        if match.takes(placed.item):
+            yield _given(placed, "quarantined", _last_attempt(placed.why, placed.item.failures + 1))
     for item in _items(reading, reading.cursor.state.quarantined, match):
-        attempts = f" in attempt {item.failures}, its last" if item.failures else ""
-        yield _queued(reading, item, "quarantined", item.why + attempts)
+        yield _queued(reading, item, "quarantined", _last_attempt(item.why, item.failures))
+
+
+def _last_attempt(why: str, failures: int) -> str:
+    return f"{why} in attempt {failures}, its last" if failures else why
 
 
 def _rejected(reading: Reading, match: Match) -> Iterator[Standing]:
@@ -141,8 +137,8 @@ def _in_flight(reading: Reading, match: Match) -> Iterator[Standing]:
 def _waiting(reading: Reading, match: Match) -> Iterator[Standing]:
     state, now = reading.cursor.state, time.time()
     for placed in reading.unsettled():
-        if placed.outcome != RUNNING and match.takes(placed.item):
-            yield _given(placed, "waiting", f"{placed.why}; the next look queues it again, or quarantines it")
+        if placed.outcome != RUNNING and placed.item.key not in reading.spent and match.takes(placed.item):
+            yield _given(placed, "waiting", f"{placed.why}; the next look queues it again")
     for item in _items(reading, state.retrying, match):
         due = f"is due at {timestamp(item.due)}" if item.due > now else "is due"
         yield _queued(reading, item, "waiting", f"{item.why or item.change}; attempt {item.failures + 1} {due}")
@@ -152,38 +148,29 @@ def _waiting(reading: Reading, match: Match) -> Iterator[Standing]:
         yield _queued(reading, item, "waiting", f"{item.change}; not delivered yet")
 
 
+def _settling(reading: Reading, match: Match) -> Iterator[Standing]:
+    cursor, files = reading.cursor, snapshots.pending_files(reading.cursor)
+    since = {name: record.pending.since for name, record in files.items() if record.pending and match.test(name)}
+    # Where a store's times are whole seconds, a file is looked at once more after its change has been taken.
+    if known := [name for name in since if files[name].fingerprint]:
+        queued = _items(reading, cursor.state.waiting + cursor.state.following, Match.exactly(known))
+        for item in chain(queued, *map(cursor.items_of, cursor.state.open)):
+            if item.since >= since.get(item.key, math.inf):
+                del since[item.key]
+    for name, at in sorted(since.items()):
+        yield Standing(name, "settling", "it is not whole or not read yet; it is taken once it has been still", at)
+
+
 def _done(reading: Reading, match: Match) -> Iterator[Standing]:
     busy = {entry.name for placed in reading.unsettled() for entry in placed.item.entries}
-    return (Standing(name, "done") for name in filter(match.test, _snapshot(reading).at_rest) if name not in busy)
+    busy.update(row.key for row in _settling(reading, match))
+    at_rest = snapshots.entries(reading.cursor).at_rest
+    return (Standing(name, "done") for name in filter(match.test, at_rest) if name not in busy)
 
 
 def _vanished(reading: Reading, match: Match) -> Iterator[Standing]:
     for name, gone in reading.cursor.vanished().items():
-        if match.test(name) or match.test(gone.key):
+        key = name if gone.remains else gone.key  # A partition that has other entries has not vanished.
+        if match.test(name) or match.test(key):
             why = "its removal waits for a look to confirm it" if gone.held else "it is not new if it returns unchanged"
-            names = (name,) * (name != gone.key)
-            yield Standing(gone.key, "vanished", f"gone from the source; {why}", gone.at, names=names)
-
-
-class _Names(NamedTuple):
-    tracked: list[str]
-    #: Those that are neither queued nor rejected.
-    at_rest: list[str]
-
-
-def _snapshot(reading: Reading) -> _Names:
-    cursor, source = reading.cursor, reading.cursor.state.source
-    if source is None or cursor.storage.head is None or has_own_snapshot(reading):
-        return _Names([], [])
-    if not (shelf := _shelf(cursor.storage.head.commit)):
-        tracked = sorted(resolve_name(_READERS[source.kind]).tracked(cursor.memory()))
-        busy = {e.name for pool in cursor.pools for item in pool if item.source == source.id for e in item.entries}
-        busy.update(cursor.rejected())
-        shelf[:] = [_Names(tracked, [name for name in tracked if name not in busy])]
-    return shelf[0]
-
-
-@functools.lru_cache(maxsize=2)
-def _shelf(commit: str) -> list[_Names]:
-    """Keeps a version's names between two pages of them. A commit's id is random, and its content never changes."""
-    return []
+            yield Standing(key, "vanished", f"gone from the source; {why}", gone.at, names=(name,) * (name != key))

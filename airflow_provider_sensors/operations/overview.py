@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from airflow_provider_sensors.changes.report import LastLook, last_look
+from airflow_provider_sensors.changes.report import LastLook
 from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.ledger import inbox
 from airflow_provider_sensors.ledger.cursor import Counts
 from airflow_provider_sensors.ledger.model import Command
 from airflow_provider_sensors.operations.errors import Refused
+from airflow_provider_sensors.operations.keys import standings
 from airflow_provider_sensors.operations.reading import Reading
 from airflow_provider_sensors.operations.sensor import Sensor
 
@@ -37,11 +38,12 @@ def overview(sensor: Sensor) -> Overview:
 
 
 def _overview(sensor: Sensor, reading: Reading) -> Overview:
-    state, look, counts = reading.cursor.state, last_look(sensor.store), reading.counts()
+    state, look, counts = reading.cursor.state, reading.last_look(), reading.counts()
     commands = inbox.pending(sensor.store, state.applied) + state.recalls
+    busy = bool(counts.waiting or counts.in_flight) or any(standings(reading, ["settling"]))
     return Overview(
         sensor,
-        *_health(sensor, look, counts),
+        *_health(sensor, look, counts, busy),
         source=state.source.label if state.source else "",
         looked_at=look.at if look else None,
         counts=counts,
@@ -49,7 +51,7 @@ def _overview(sensor: Sensor, reading: Reading) -> Overview:
     )
 
 
-def _health(sensor: Sensor, look: LastLook | None, counts: Counts) -> tuple[Health, str]:
+def _health(sensor: Sensor, look: LastLook | None, counts: Counts, busy: bool) -> tuple[Health, str]:
     reason = look.reason if look else "it has not looked yet"
     if sensor.removed:
         return "removed", "its DAG is no longer in any DAG file"
@@ -60,12 +62,12 @@ def _health(sensor: Sensor, look: LastLook | None, counts: Counts) -> tuple[Heal
     if look and look.health != "ok":
         return "broken", f"cannot read the source: {reason}" if look.health == "fault" else reason
     # A watcher looks on after its task has failed. Only a look that finds no work for the task clears the failure.
-    recovered = look and look.at > (sensor.ended_at or 0) and reason.startswith("nothing to deliver")
+    recovered = look and look.at > (sensor.ended_at or 0) and look.idle
     if sensor.task_state == "failed" and not recovered:
         return "broken", f"its task failed in run {sensor.run_id}"
     if counts.quarantined or counts.rejected:
         return "attention", reason
-    return "waiting" if counts.waiting or counts.in_flight else "healthy" if look else "new", reason
+    return "waiting" if busy else "healthy" if look else "new", reason
 
 
 def in_words(command: Command) -> str:

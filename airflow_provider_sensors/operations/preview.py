@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow.sdk.exceptions import AirflowSkipException
@@ -90,8 +89,9 @@ def preview_from_file(sensor: Sensor, session: Session, run: str | None = None) 
     from sqlalchemy import select
 
     from airflow_provider_sensors.operations.catalog import LIVE
+    from airflow_provider_sensors.operations.dag_file import load_task
 
-    task = _load(sensor, session)
+    task = load_task(sensor, session)
     run = run or (sensor.run_id if sensor.task_state in LIVE else datetime.now(UTC).isoformat())
     try:
         stored = get_db_dag(None, sensor.dag_id).get_task(sensor.task_id)
@@ -105,21 +105,3 @@ def preview_from_file(sensor: Sensor, session: Session, run: str | None = None) 
     ran_before = session.scalar(succeeded.limit(1)) is not None
     # A run that has had its batch would be given that again.
     return preview(sensor, task, ti.run_id if ti.state in LIVE else "preview", ran_before)
-
-
-def _load(sensor: Sensor, session: Session) -> ChangeSensor:
-    from airflow.dag_processing.bundles.manager import DagBundlesManager
-    from airflow.dag_processing.dagbag import BundleDagBag
-    from airflow.models.dag import DagModel
-
-    stored = session.get_one(DagModel, sensor.dag_id)
-    bundle = DagBundlesManager().get_bundle(stored.bundle_name)
-    bundle.initialize()
-    file = Path(bundle.path, stored.relative_fileloc or "")
-    file = next((parent for parent in file.parents if parent.is_file()), file)  # A zip archive is loaded whole.
-    bag = BundleDagBag(dag_folder=file, bundle_path=bundle.path, bundle_name=bundle.name)
-    task = dag.task_dict.get(sensor.task_id) if (dag := bag.dags.get(sensor.dag_id)) else None
-    if not isinstance(task, ChangeSensor):
-        errors = [error.strip().rpartition("\n")[2] for error in bag.import_errors.values()]
-        raise Refused(safe_line(" ".join([f"The sensor cannot be loaded from {file}.", *errors])))
-    return task

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from airflow_provider_sensors.changes.report import LastLook, last_look
 from airflow_provider_sensors.ledger.cursor import Counts, Cursor
 from airflow_provider_sensors.ledger.model import BLOCKED, DONE, FAILED, UNFINISHED, Delivery, Item
 from airflow_provider_sensors.ledger.storage import Store
@@ -46,8 +47,11 @@ class Placed(NamedTuple):
 
 
 class Reading:
-    def __init__(self, store: Store, runs: Runs) -> None:
-        self.cursor, self._runs = Cursor(store), runs
+    def __init__(self, store: Store, runs: Runs, max_attempts: int | None = None) -> None:
+        self.cursor, self._runs, self._max_attempts = Cursor(store), runs, max_attempts
+
+    def last_look(self) -> LastLook | None:
+        return last_look(self.cursor.storage.store)
 
     @cached_property
     def open(self) -> list[Batch]:
@@ -69,11 +73,29 @@ class Reading:
         for batch in self._unfinished():
             yield from (placed for placed in self.contents(batch) if placed.outcome != "done")
 
+    @cached_property
+    def spent(self) -> dict[str, Placed]:
+        """By key, the items that have failed their last attempt, which the next look is going to quarantine."""
+        if not self._max_attempts:
+            return {}
+        failed = (
+            each for batch in self._unfinished() if FAILED in batch.verdict.outcomes for each in self.contents(batch)
+        )
+        spent = {p.item.key: p for p in failed if p.outcome == "failed" and p.item.failures + 1 >= self._max_attempts}
+        for newer in self.cursor.following if spent else ():  # A newer change gets attempts of its own.
+            if newer.key in spent and spent[newer.key].item.source == newer.source:
+                del spent[newer.key]
+        return spent
+
     def counts(self) -> Counts:
-        """Count as the next look will, except that a failure which it is going to quarantine is still waiting."""
+        """Count as the next look will."""
         stored, tallies = self.cursor.counts(), [batch.tally() for batch in self._unfinished()]
         back = sum(n for tally in tallies for outcome, n in tally.items() if outcome not in (RUNNING, "done"))
-        return stored._replace(waiting=stored.waiting + back, in_flight=sum(each.get(RUNNING, 0) for each in tallies))
+        return stored._replace(
+            waiting=stored.waiting + back - len(self.spent),
+            in_flight=sum(tally.get(RUNNING, 0) for tally in tallies),
+            quarantined=stored.quarantined + len(self.spent),
+        )
 
     def _unfinished(self) -> list[Batch]:
         # What a replay leaves undone is in a pool already, or was done before.

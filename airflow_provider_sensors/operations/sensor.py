@@ -9,6 +9,8 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from airflow_provider_sensors.errors import CursorError, PassingFault
+from airflow_provider_sensors.hooks.change import ChangeHook
+from airflow_provider_sensors.ledger.cursor import Cursor
 from airflow_provider_sensors.ledger.storage import Store
 from airflow_provider_sensors.ledger.verdict import Runs
 from airflow_provider_sensors.operations.errors import Refused
@@ -31,6 +33,9 @@ class Sensor:
     runs: Runs
     #: Its keys are not the names of its entries, and only its DAG file can tell one from the other.
     partitioned: bool = False
+    #: Returns its hook, or None where its DAG file is not to be had.
+    load_hook: Callable[[], ChangeHook | None] = lambda: None
+    max_attempts: int | None = None
     paused: bool = False
     #: Its DAG is no longer in any DAG file. Its cursor is kept until the DAG is deleted.
     removed: bool = False
@@ -43,11 +48,17 @@ class Sensor:
     run_id: str | None = None
     ended_at: float | None = None
 
+    def partitions(self, cursor: Cursor) -> dict[str, str]:
+        """Return the partition of each tracked entry, by name; none if the hook is not to be had."""
+        hook = self.load_hook()
+        recalled = hook.recall(cursor.memory(), lambda key: True) if hook else ()
+        return {change.name: change.key or change.name for change in recalled}
+
     def read(self, question: Callable[[Reading], T]) -> T:
         """Answer ``question`` from one version of the cursor, starting again if the sensor commits meanwhile."""
         for _ in range(_READ_TRIES):
             try:
-                return question(Reading(self.store, self.runs))
+                return question(Reading(self.store, self.runs, self.max_attempts))
             except PassingFault:
                 continue
             except msgspec.DecodeError as error:

@@ -1,16 +1,30 @@
-"""All that is known about one key."""
+"""All that is known about keys that an operator names."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
+from airflow_provider_sensors.operations import snapshots
 from airflow_provider_sensors.operations.errors import Unknown
-from airflow_provider_sensors.operations.keys import Match, Standing, deliveries_of, known_keys, standings
+from airflow_provider_sensors.operations.keys import (
+    OPEN_STATES,
+    STATES,
+    Match,
+    Standing,
+    deliveries_of,
+    known_keys,
+    other_names,
+    standings,
+)
 from airflow_provider_sensors.operations.reading import Placed, Reading
+from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.operations.times import age
 
 _MOST_DELIVERIES = 20
-_PARTITIONS_UNKNOWN = "A partition is known by its key only once it has been delivered: use an entry's name."
+_NO_DELIVERY = "no delivery is on record: it was in the baseline, called for none, was dismissed, or was done long ago"
+_NEEDS_DAG_FILE = "Only `airflow sensors`, where it has the DAG file, knows a partition with no delivery on record."
 
 
 class Story(NamedTuple):
@@ -20,29 +34,101 @@ class Story(NamedTuple):
     deliveries: list[Placed]
 
 
-def story(reading: Reading, key: str, partitioned: bool) -> Story:
+def story(sensor: Sensor, reading: Reading, key: str) -> Story:
     """Tell about a key, or about the name of an entry."""
-    match = Match.exactly([key])
-    past = list(islice(deliveries_of(reading, match), _MOST_DELIVERIES))
-    rows = list(standings(reading, match=match))
-    if not rows and not past:
-        raise unknown_key(reading, key, _PARTITIONS_UNKNOWN * partitioned)
-    rows = rows or [Standing(key, "done")]
-    return Story([_explained(row, past) if row.state == "done" else row for row in rows], past)
+    rows = locate(sensor, reading, [key])[key]
+    return Story(rows, list(islice(deliveries_of(reading, Match.exactly([key])), _MOST_DELIVERIES)))
 
 
-def unknown_key(reading: Reading, key: str, hint: str = "") -> Unknown:
+def locate(sensor: Sensor, reading: Reading, asked: Collection[str]) -> dict[str, list[Standing]]:
+    """
+    Return where each key or name stands, the most urgent first.
+
+    :raises Unknown: For the first that the sensor does not know.
+    """
+    found = _listed(reading, asked, STATES)
+    resting = {name for name, rows in found.items() if all(row.state == "done" for row in rows)}
+    listed = {name for name in resting if found[name]}
+    done = _by_last_delivery(sensor, reading, resting, listed)
+    done |= _without_delivery(sensor, reading, resting - done.keys(), listed)
+    # An entry may be done while its partition has work for another one.
+    work = _listed(reading, {row.key for name, row in done.items() if row.key != name}, OPEN_STATES)
+    return found | {name: work.get(row.key) or [row] for name, row in done.items()}
+
+
+def lacks_partition(sensor: Sensor, row: Standing) -> bool:
+    """Say whether ``row`` has the name of an entry where its key should be, as nothing at hand tells its partition."""
+    return sensor.partitioned and row.state == "done" and not (row.delivery or row.names)
+
+
+def _listed(reading: Reading, asked: Collection[str], states: Collection[str]) -> dict[str, list[Standing]]:
+    found: dict[str, list[Standing]] = {name: [] for name in asked}
+    for row in standings(reading, states, Match.exactly(asked)) if asked else ():
+        for name in found.keys() & {row.key, *row.names}:
+            found[name].append(row)
+    return found
+
+
+def _by_last_delivery(sensor: Sensor, reading: Reading, asked: set[str], listed: set[str]) -> dict[str, Standing]:
+    found: dict[str, Standing] = {}
+    for placed in deliveries_of(reading, Match.exactly(asked)) if asked else ():
+        for name in asked & {placed.item.key, *other_names(placed.item)}:
+            if name not in found and (row := _after(placed, name, name in listed, sensor, reading)):
+                found[name] = row
+        if len(found) == len(asked):
+            break
+    return found
+
+
+def _without_delivery(sensor: Sensor, reading: Reading, asked: set[str], listed: set[str]) -> dict[str, Standing]:
+    partitions = sensor.partitions(reading.cursor) if asked and sensor.partitioned else {}
+    members: dict[str, list[str]] = {}
+    for name, key in partitions.items():
+        if key in asked:
+            members.setdefault(key, []).append(name)
+    found = {}
+    for name in sorted(asked):
+        if name not in listed and name not in members:
+            raise _unknown(sensor, reading, name, partitions.values())
+        key = name if name in members else partitions.get(name, name)
+        names = tuple(each for each in members.get(name, [name]) if each != key)
+        found[name] = Standing(key, "done", _with_status(_NO_DELIVERY, name, reading), names=names)
+    return found
+
+
+def _after(last: Placed, name: str, listed: bool, sensor: Sensor, reading: Reading) -> Standing | None:
+    """Explain a key that has no work left by its last delivery. Return None if that was of another source's key."""
+    item, source, tracked = last.item, reading.cursor.state.source, snapshots.entries(reading.cursor).tracked
+    here = source is not None and item.source == source.id
+    if listed and not here:
+        return None
+    why = f"{item.change}; its work succeeded"
+    if last.outcome != "done":
+        why = f"dismissed or reset after its last delivery, which ended as {last.outcome}"
+    if here and any(tracked.get(e.name, e.after) != e.after for e in item.entries if name in (e.name, item.key)):
+        why = "it changed after its last delivery; that change called for none, was dismissed, or is in a new baseline"
+    unlisted = snapshots.has_own_snapshot(reading.cursor) or (sensor.partitioned and name == item.key)
+    if listed or (unlisted and here and item.remains):
+        state, why = "done", _with_status(why, name, reading)
+    else:
+        state, why = "vanished", f"gone from the source; before that: {why}" if item.remains else why
+    if not here:
+        why = f"not in the source as last read; at an earlier one, its delivery ended as {last.outcome}"
+    return Standing(item.key, state, why, item.since, last.batch.delivery, other_names(item))
+
+
+def _with_status(why: str, name: str, reading: Reading) -> str:
+    source = reading.cursor.state.source
+    if source and source.kind == "statuses":
+        return f"its status is {snapshots.entries(reading.cursor).tracked[name]}; {why}"
+    return why
+
+
+def _unknown(sensor: Sensor, reading: Reading, key: str, partitions: Collection[str]) -> Unknown:
     if (source := reading.cursor.state.source) is None:
         return Unknown(f"The sensor knows no key {key!r}: it has not read its source yet.")
-    return Unknown(f"The sensor knows no key {key!r} in {source.label}.", key, known_keys(reading), hint)
-
-
-def _explained(row: Standing, past: list[Placed]) -> Standing:
-    if not past:
-        why = "no delivery is on record: it was in the baseline, called for none, was dismissed, or was done long ago"
-        return row._replace(why=why)
-    item, batch, outcome, _ = past[0]
-    why = f"{item.change}; its work succeeded"
-    if outcome != "done":
-        why = f"dismissed or reset after its last delivery, which ended as {outcome}"
-    return Standing(item.key, "done", why, item.since, batch.delivery, (row.key,) * (row.key != item.key))
+    # A file that came after the last look is unknown too.
+    when = f"Its last look was {age(look.at)} ago." if (look := reading.last_look()) else ""
+    hint = " ".join(filter(None, [when, _NEEDS_DAG_FILE * (sensor.partitioned and not partitions)]))
+    known = [*known_keys(reading), *partitions]
+    return Unknown(f"The sensor knows no key {key!r} in {source.label}.", key, known, hint)

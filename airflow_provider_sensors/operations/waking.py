@@ -26,15 +26,32 @@ TAKES_EFFECT = {
     "starting": "The sensor is about to start, and it takes effect then.",
     "woken": "The sensor has been woken, and it takes effect within seconds.",
     "started": "The DAG has been woken, and it takes effect in the run that follows.",
-    "idle": "No run is waiting. It takes effect in the DAG's next run.",
+    "idle": "The sensor is not waiting in any run. It takes effect when its task next starts.",
 }
 
 
 def wake(sensor: Sensor, session: Session) -> str:
     """Wake the sensor wherever it waits, and return a key of ``TAKES_EFFECT``."""
-    if sensor.removed or sensor.paused:
-        return "held" if sensor.removed else "paused"
-    ti, event = TaskInstance, TriggerEvent({"reason": "an operator's command is waiting"})
+    if sensor.removed:
+        return "held"
+    event = TriggerEvent({"reason": "an operator's command is waiting"})
+    states = _wake_tasks(sensor, event, session)
+    if "running" in states:
+        return "running"
+    if sensor.paused:  # Its task was woken all the same, or it would sleep on for its poke interval afterwards.
+        return "paused"
+    if not states and sensor.watcher is not None:
+        Trigger.submit_event(sensor.watcher, event, session=session)
+    if sensor.obstacle:
+        return "held"
+    if states:
+        return "woken" if states & {"deferred", "up_for_reschedule"} else "starting"
+    return "idle" if sensor.watcher is None else "started"
+
+
+def _wake_tasks(sensor: Sensor, event: TriggerEvent, session: Session) -> set[str]:
+    """Return the states that the sensor's unfinished tasks were in."""
+    ti = TaskInstance
     query = select(ti.id, ti.state, ti.trigger_id)
     query = query.where(ti.dag_id == sensor.dag_id, ti.task_id == sensor.task_id, ti.state.in_(LIVE))
     waiting = session.execute(with_row_locks(query, session, of=ti)).all()  # Its trigger may fire at this moment.
@@ -45,12 +62,4 @@ def wake(sensor: Sensor, session: Session) -> str:
             latest = select(TaskReschedule).where(TaskReschedule.ti_id == row.id).order_by(TaskReschedule.id.desc())
             if reschedule := session.scalar(latest.limit(1)):
                 reschedule.reschedule_date = datetime.now(UTC)
-    states = {row.state for row in waiting}
-    if states & {"deferred", "up_for_reschedule"}:
-        return "woken"
-    if states:
-        return "running" if "running" in states else "starting"
-    if sensor.watcher is None:
-        return "held" if sensor.obstacle else "idle"
-    Trigger.submit_event(sensor.watcher, event, session=session)
-    return "started"
+    return {row.state for row in waiting}

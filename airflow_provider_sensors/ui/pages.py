@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -15,25 +15,25 @@ from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.ledger.model import Delivery
 from airflow_provider_sensors.operations.commands import ACTS_ON
 from airflow_provider_sensors.operations.errors import Unknown
-from airflow_provider_sensors.operations.keys import STATES, Match, standings
+from airflow_provider_sensors.operations.keys import OPEN_STATES, STATES, Match, standings
 from airflow_provider_sensors.operations.overview import Health, Overview, overview
 from airflow_provider_sensors.operations.reading import Batch, Reading
 from airflow_provider_sensors.operations.sensor import Sensor
-from airflow_provider_sensors.operations.story import story
+from airflow_provider_sensors.operations.story import lacks_partition, story
 from airflow_provider_sensors.operations.times import age, timestamp
 from airflow_provider_sensors.plain import one_line
 from airflow_provider_sensors.ui.plugin import AIRFLOW_ROOT, ROOT
 
 PAGE_ROWS = 50
 _BARS, _BAR_HEIGHT, _THINNEST = 60, 100, 6
-#: These need no read of the snapshot, so the first view of a sensor is quick at any size.
-_OPEN = ("quarantined", "rejected", "in_flight", "waiting")
+#: The states under each tab.
+_TABS = {"open": OPEN_STATES, **{state: (state,) for state in STATES}, "all": STATES}
 
 
 class View(BaseModel):
     """What a sensor's page shows; all of it is in the URL."""
 
-    state: Literal["open", "all", "quarantined", "rejected", "in_flight", "waiting", "done", "vanished"] = "open"
+    state: str = Field("open", pattern=f"^({'|'.join(_TABS)})$")
     search: str = ""
     page: int = Field(1, ge=1, le=10**9)
     key: str | None = None
@@ -74,11 +74,10 @@ def sensor(shown: Sensor, view: View, may_act: bool, effect: str | None) -> str:
         timeline = {"bars": [(batch, _segments(batch, tallest)) for batch in batches], "slots": _BARS}
         if view.key is not None:
             try:
-                return timeline | {"story": story(reading, view.key, shown.partitioned)}
+                return timeline | {"story": story(shown, reading, view.key)}
             except Unknown as error:
                 return timeline | {"problem": str(error)}
-        states = {"open": _OPEN, "all": STATES}.get(view.state, (view.state,))
-        first = (view.page - 1) * PAGE_ROWS
+        states, first = _TABS[view.state], (view.page - 1) * PAGE_ROWS
         rows = list(islice(standings(reading, states, Match.containing(view.search)), first, first + PAGE_ROWS + 1))
         return timeline | {"rows": rows[:PAGE_ROWS], "first": first, "more": len(rows) > PAGE_ROWS}
 
@@ -110,7 +109,8 @@ def _run_url(delivery: Delivery) -> str:
 
 
 _templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
-_templates.globals.update(url=url, run_url=_run_url, ROOT=ROOT, AIRFLOW_ROOT=AIRFLOW_ROOT, ACTS_ON=ACTS_ON)
+_templates.globals.update(url=url, run_url=_run_url, lacks_partition=lacks_partition)
+_templates.globals.update(ROOT=ROOT, AIRFLOW_ROOT=AIRFLOW_ROOT, ACTS_ON=ACTS_ON, TABS=_TABS)
 _templates.filters.update(age=age, timestamp=timestamp, number="{:,}".format, line=one_line)
 
 

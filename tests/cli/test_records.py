@@ -2,6 +2,7 @@ import pytest
 
 from airflow_provider_sensors import ChangeSensor, Entry
 from airflow_provider_sensors.cli import records
+from airflow_provider_sensors.operations import commands
 from airflow_provider_sensors.operations.overview import overview
 from tests.support.operated import Operated
 from tests.support.sources import DictHook
@@ -27,6 +28,11 @@ def test_show_has_the_deliveries_and_what_is_stuck_and_says_what_it_leaves_out(h
 @pytest.mark.parametrize(("states", "search", "keys"), [(["done"], None, ["good"]), (None, "O", ["torn", "good"])])
 def test_show_lists_by_state_or_text(harness, states, search, keys):
     assert [row["key"] for row in records.details(harness.seen(), states, search, 50)["keys"]] == keys
+
+
+def test_show_of_a_key_has_the_commands_that_are_pending(harness):
+    commands.act(harness.seen(), "retry", ["a1"])
+    assert records.key_details(harness.seen(), "a1")["pending"] == [{"command": "retry 'a1'"}]
 
 
 def test_the_table_of_sensors_gives_reasons_for_the_broken_alone(harness):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from tests.support.servers import locked
+from tests.support.servers import locked, until
 
 
 @pytest.fixture
@@ -35,6 +35,10 @@ def test_preview_fills_in_templates_finds_connections_and_changes_nothing(airflo
     assert airflow.runs("ops_preview") == []
 
 
+def test_airflow_lists_the_plugin(airflow):
+    assert "sensors" in [each["name"] for each in airflow.listed("plugins", "plugins")]
+
+
 def test_an_unknown_dag_gets_one_line_with_its_near_matches(airflow, sensors):
     done = airflow.cli("sensors", "show", "ops_prevew", "sense", check=False)
     assert (done.returncode, done.stdout) == (1, "")
@@ -44,10 +48,21 @@ def test_an_unknown_dag_gets_one_line_with_its_near_matches(airflow, sensors):
     assert "Traceback" not in done.stderr
 
 
-def test_retry_wakes_a_deferred_sensor(airflow, sensors):
+def test_a_partition_from_the_baseline_is_retried_by_an_entry_and_reaches_a_poking_sensor(airflow, sensors, tmp_path):
+    (manifest := tmp_path / "tiles.md5").write_text(f"{'a' * 32}  north.laz\n{'b' * 32}  south.laz\n")
+    run = airflow.trigger("ops_tiles", manifest=manifest)
+    until(lambda: "last_look" in stored(airflow, "cursor/ops_tiles/sense"), "the baseline")
+    given = sensors("retry", "ops_tiles", "sense", "south.laz")
+    assert given["asked"] == "retry 'south'" and "is running" in given["effect"]
+    assert delivered(run) == ["south"]
+
+
+def test_retry_wakes_a_deferred_sensor_once_its_dag_is_unpaused(airflow, sensors):
     run = airflow.trigger("ops_deferred")
     run.wait_for_task("sense", "deferred")
-    assert "woken" in sensors("retry", "ops_deferred", "sense", "south")["effect"]
+    airflow.pause("ops_deferred")
+    assert "unpaused" in sensors("retry", "ops_deferred", "sense", "south")["effect"]
+    airflow.unpause("ops_deferred")
     assert delivered(run) == ["south"]
     assert airflow.listed("eventLogs", "event_logs", dag_id="ops_deferred", event="cli_sensors_retry")
 
@@ -88,5 +103,5 @@ def test_commands_given_at_the_same_moment_are_all_kept(airflow, sensors):
     headers = {"Authorization": f"Bearer {airflow.token()}"}
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda _: requests.post(url, headers=headers, timeout=60), range(8)))
-    assert all("It takes effect in the DAG&#39;s next run" in reply.text for reply in replies)
+    assert all("It takes effect when its task next starts" in reply.text for reply in replies)
     assert len(stored(airflow, "cursor/ops_idle/sense")["inbox"]) == 8

@@ -19,7 +19,7 @@ SENSOR = "/sensors/dags/ops_page/tasks/sense"
 
 @pytest.fixture(scope="module")
 def site(airflow, tmp_path_factory):
-    """One request is done, one is quarantined and one is rejected, and the sensor waits in the triggerer."""
+    """One request is done, two are quarantined and one is rejected, and the sensor waits in the triggerer."""
     folder, port = tmp_path_factory.mktemp("requests"), free_port()
     url = f"http://127.0.0.1:{port}/team/airflow"
     env = airflow.environ() | {
@@ -31,14 +31,16 @@ def site(airflow, tmp_path_factory):
     server.start()
     try:
         airflow.load("operations.py")
-        for name, text in {"good.json": '{"good": true}', BAD: '{"good": false}', "cut.json": '{"good'}.items():
+        bad = dict.fromkeys([BAD, "lost.json"], '{"good": false}')
+        for name, text in {"good.json": '{"good": true}', "cut.json": '{"good', **bad}.items():
             (folder / name).write_text(text)
-        first = airflow.trigger("ops_page", folder=folder).wait("failed")
+        airflow.trigger("ops_page", folder=folder).wait("failed")
+        unsettled = call(airflow, airflow.url + SENSOR + "?state=quarantined", "viewer").text
         second = airflow.trigger("ops_page", folder=folder)
         second.wait_for_task("sense", "deferred")
         until(lambda: server.check() or "Uvicorn running" in server.log.read_text(), "the API server")
         with chromium() as browser:
-            yield SimpleNamespace(url=url, browser=browser, folder=folder, first=first, second=second)
+            yield SimpleNamespace(url=url, browser=browser, folder=folder, unsettled=unsettled, second=second)
     finally:
         server.kill()
 
@@ -62,7 +64,7 @@ def test_a_viewer_sees_text_as_text_and_cannot_act(airflow, site):
     page.goto(f"{site.url}/sensors/")
     expect(page.get_by_role("row").filter(has_text="ops_page")).to_contain_text("attention")
     page.get_by_role("link", name="ops_page / sense").click()
-    expect(page.locator(".key")).to_have_text([BAD, "cut.json"])
+    expect(page.locator(".key")).to_have_text([BAD, "lost.json", "cut.json"])
     assert page.locator("main img, main button").count() == 0
 
     page.get_by_label("Search keys").fill("GOOD")
@@ -75,6 +77,10 @@ def test_a_viewer_sees_text_as_text_and_cannot_act(airflow, site):
         airflow, f"{site.url}{SENSOR}/retry?quarantined=1", "viewer", "POST", **{"Sec-Fetch-Site": "same-origin"}
     )
     assert post.status_code == 403
+
+
+def test_a_last_attempt_shows_as_quarantined_before_the_next_look(site):
+    assert site.unsettled.count("task process failed in attempt 1, its last") == 2
 
 
 def test_a_dag_that_may_not_be_read_is_not_shown(airflow, site):
@@ -108,7 +114,7 @@ def test_the_page_is_also_served_without_a_base_path(airflow, site):
     assert call(airflow, f"{airflow.url}/sensors/static/page.css", None).ok
 
 
-def test_an_admin_finds_the_page_in_airflow_and_retries_a_key(airflow, site):
+def test_an_admin_finds_the_page_in_airflow_and_dismisses_and_retries_keys(airflow, site):
     page, loaded = visitor(site.browser, site.url, airflow.token(), color_scheme="dark"), []
     page.on("request", lambda request: request.frame.parent_frame and loaded.append(request.url))
     page.goto(f"{site.url}/dags/ops_page")
@@ -118,9 +124,14 @@ def test_an_admin_finds_the_page_in_airflow_and_retries_a_key(airflow, site):
     expect(frame.locator("html")).to_have_attribute("data-mode", "dark")
     expect(frame.locator(".timeline a")).to_have_attribute("data-outcome", "failed")
 
+    frame.get_by_role("row").filter(has_text="lost.json").get_by_role("button", name="Dismiss").click()
+    expect(frame.get_by_role("status")).to_be_visible()
+    page.mouse.move(0, 0)
+    expect(frame.locator(".key")).to_have_text([BAD, "cut.json"])
+    site.second.wait_for_task("sense", "deferred")
+
     (site.folder / "mended").touch()
     frame.get_by_role("button", name="Retry", exact=True).click()
-    expect(frame.get_by_role("status")).to_be_visible()
     assert [item["partition_key"] for item in site.second.wait().xcom("sense")] == [BAD]
     (entry,) = airflow.listed("eventLogs", "event_logs", dag_id="ops_page", event="sensors_retry")
     assert entry["owner"] == "admin"

@@ -35,6 +35,7 @@ def test_a_command_leaves_the_ledger_to_the_sensor(harness, action, asked, deliv
         ("retry", {"keys": ["torn"]}, r"'torn' is rejected \(it is cut off\)"),
         ("retry", {"keys": ["gone"]}, "'gone' is vanished"),
         ("retry", {"pattern": "x*"}, "matches 'x\\*'"),
+        ("retry", {"pattern": "[!\udce9]*"}, "not valid Unicode"),
         ("dismiss", {"keys": ["busy"]}, "'busy' is in flight.*must be quarantined or waiting"),
         ("dismiss", {"pattern": "good"}, "No key that is quarantined or waiting"),
     ],
@@ -64,8 +65,17 @@ def test_a_partition_is_retried_by_key_name_or_pattern(tiles, asked, key):
 
 
 def test_a_name_whose_partition_cannot_be_told_is_refused_with_the_way_on(tiles):
-    with pytest.raises(Refused, match=r"'old\.laz' is tracked.*its key as the pattern"):
+    with pytest.raises(Refused, match=r"partition of 'old\.laz'.*its key as the pattern"):
         commands.act(tiles.seen(partitioned=True), "retry", ["old.laz"])
+
+
+@pytest.mark.parametrize("asked", [{"keys": ["old"]}, {"keys": ["old.laz"]}, {"pattern": "o*"}])
+def test_with_the_dag_file_a_partition_from_the_baseline_is_retried(tiles, asked):
+    sensor = tiles.seen(partitioned=True, load_hook=lambda: tiles.sensor.hook)
+    with pytest.raises(Refused, match="No key"):
+        commands.act(sensor, "retry", pattern="*.laz")
+    commands.act(sensor, "retry", **asked)
+    assert keys(tiles.poke()) == ["old"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,20 +1,17 @@
 from itertools import islice
 from pkgutil import resolve_name
+from unittest import mock
 
 import pytest
 
 import airflow_provider_sensors
 from airflow_provider_sensors import ChangeHook, ChangeSensor, FileRequestSensor
-from airflow_provider_sensors.operations import keys
-from airflow_provider_sensors.operations.errors import Unknown
+from airflow_provider_sensors.hooks.files_listing import COARSE_TICK, File
+from airflow_provider_sensors.operations import commands, snapshots
 from airflow_provider_sensors.operations.keys import Match, standings
-from airflow_provider_sensors.operations.story import story
+from airflow_provider_sensors.operations.overview import overview
 from tests.support.operated import Operated
 from tests.support.sources import DictHook
-
-
-def told(harness, key, partitioned=False):
-    return harness.seen().read(lambda reading: story(reading, key, partitioned))
 
 
 def test_every_key_is_listed_once_the_most_urgent_first(harness):
@@ -41,21 +38,42 @@ def test_every_key_is_listed_once_the_most_urgent_first(harness):
     ],
 )
 def test_each_key_has_its_reason_and_its_run(harness, key, why, run):
-    (row,) = told(harness, key).standings
+    (row,) = harness.told(key).standings
     assert (row.why, row.delivery and row.delivery.run_id) == (why, run)
 
 
-@pytest.mark.parametrize(("failed", "state", "waiting"), [([], "done", 1), (["busy"], "waiting", 2)])
-def test_a_run_shows_its_outcome_before_the_sensor_has_settled_it(harness, failed, state, waiting):
+@pytest.mark.parametrize(
+    ("failed", "attempts", "state"), [([], 1, "done"), (["busy"], 2, "waiting"), (["busy"], 1, "quarantined")]
+)
+def test_a_run_shows_its_outcome_before_the_sensor_has_settled_it(harness, failed, attempts, state):
+    harness.sensor.max_attempts = attempts
     harness.finish(failed)
-    assert harness.states()["busy"] == state
-    assert harness.seen().read(lambda reading: reading.counts()[1:3]) == (waiting, 0)
+    assert [row.state for row in harness.told("busy").standings] == [state]
+    counts = harness.seen().read(lambda reading: reading.counts())
+    assert counts[1:4] == (1 + (state == "waiting"), 0, 1 + (state == "quarantined"))
+
+
+def test_a_last_attempt_that_a_newer_change_follows_is_not_quarantined(harness, source):
+    source["busy"] = "2"
+    harness.poke()
+    harness.finish(["busy"])
+    assert harness.states()["busy"] == "waiting"
+    harness.poke()
+    assert harness.states()["busy"] == "in_flight"
+
+
+def test_all_that_is_quarantined_includes_what_no_look_has_settled():
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({"a": "1"}), max_attempts=1))
+    harness.poke()
+    harness.finish(["a"])
+    commands.act(harness.seen(), "retry", quarantined=True)
+    assert [item["partition_key"] for item in harness.poke()] == ["a"]
 
 
 def test_a_key_that_changes_in_flight_stands_in_two_places(harness, source):
     source["busy"] = "2"
     harness.poke()
-    assert [row.state for row in told(harness, "busy").standings] == ["in_flight", "waiting"]
+    assert [row.state for row in harness.told("busy").standings] == ["in_flight", "waiting"]
 
 
 def test_outcomes_count_items_and_not_chunks():
@@ -63,15 +81,6 @@ def test_outcomes_count_items_and_not_chunks():
     harness.poke()
     harness.finish(failed=["e"])
     assert harness.seen().read(lambda reading: reading.open[0].tally()) == {"failed": 2, "done": 3}
-
-
-def test_a_partition_is_found_by_its_key_or_by_any_name(tiles):
-    for asked in ("new", "new.tif"):
-        (row,) = told(tiles, asked, partitioned=True).standings
-        assert (row.key, row.why) == ("new", "added; its work succeeded")
-    assert "no delivery is on record" in told(tiles, "old.laz", partitioned=True).standings[0].why
-    with pytest.raises(Unknown, match=r"Near matches: 'old\.laz'.*use an entry's name"):
-        told(tiles, "old", partitioned=True)
 
 
 @pytest.mark.parametrize("text", ["ÉTÉ", "été", "RAP", "/rapport"])
@@ -117,11 +126,38 @@ def test_files_that_are_done_are_listed(tmp_path):
     assert harness.states() == {"a.json": "done"}
 
 
+def test_a_file_that_is_being_written_is_settling_until_it_is_taken_or_rejected(tmp_path):
+    harness = Operated(FileRequestSensor(task_id="sensor", path=tmp_path))
+    (tmp_path / "old.json").write_text("{}")
+    harness.poke()
+    harness.finish()
+    for name in ("old.json", "new.json"):
+        (tmp_path / name).write_text('{"cut')
+    harness.poke()
+    for name in ("old.json", "new.json"):
+        assert [row.state for row in harness.told(name).standings] == ["settling"]
+    assert overview(harness.seen()).health == "waiting"
+    (tmp_path / "old.json").write_text('{"cut": 1}')
+    harness.advance(60)
+    harness.poke()
+    assert harness.states() == {"new.json": "rejected", "old.json": "in_flight"}
+
+
+def test_a_file_with_a_time_in_whole_seconds_is_not_settling_once_it_is_delivered(tmp_path):
+    harness = Operated(FileRequestSensor(task_id="sensor", path=tmp_path))
+    (tmp_path / "a.json").write_text("{}")
+    with mock.patch.object(File, "tick", COARSE_TICK):
+        assert harness.poke()
+    harness.finish()
+    assert harness.seen().read(lambda reading: list(snapshots.pending_files(reading.cursor))) == ["a.json"]
+    assert harness.states() == {"a.json": "done"}
+
+
 def test_every_kind_of_snapshot_in_this_package_has_a_reader():
     for name in airflow_provider_sensors.__all__:
         getattr(airflow_provider_sensors, name)
     ours = [hook for hook in ChangeHook.__subclasses__() if hook.__module__.startswith("airflow_provider_sensors.")]
-    readers = {kind: resolve_name(name) for kind, name in keys._READERS.items()}
+    readers = {kind: resolve_name(name) for kind, name in snapshots._READERS.items()}
     assert readers == {hook.snapshot_kind: hook for hook in (ChangeHook, *ours)}
 
 
@@ -131,4 +167,4 @@ def test_a_kind_of_snapshot_names_no_code_and_its_deliveries_still_show(monkeypa
     harness.poke()
     harness.finish()
     assert harness.states("done") == {}
-    assert told(harness, "good").standings[0].why == "added; its work succeeded"
+    assert harness.told("good").standings[0].why == "added; its work succeeded"

@@ -1,9 +1,13 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from airflow_provider_sensors import ChangeSensor, ConfigurationError, PassingFault
-from airflow_provider_sensors.operations import commands
+from airflow_provider_sensors.changes.doorbell import Doorbell
+from airflow_provider_sensors.changes.report import LastLook
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.operations import catalog, commands
 from airflow_provider_sensors.operations.overview import overview
 from tests.support.operated import Operated
 from tests.support.sources import DictHook
@@ -50,6 +54,25 @@ def test_a_later_look_that_finds_no_work_clears_a_failure_of_the_task():
     harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({})))
     harness.poke()
     assert overview(harness.seen(task_state="failed", ended_at=1)).health == "healthy"
+
+
+def test_an_idle_look_of_the_triggerer_counts_as_one_that_finds_no_work(harness):
+    bell = Doorbell(hook=harness.sensor.hook, asset="cursor", dag_id="dag", task_id="sensor")
+    bell.cursor = Cursor(harness.store)
+    assert LastLook(0, 0, "ok", bell.idle().reason).idle
+
+
+@pytest.mark.parametrize(
+    ("down", "in_triggerer", "obstacle"),
+    [
+        (["Scheduler", "Triggerer"], False, "no scheduler is running"),
+        (["Triggerer"], True, "no triggerer is running"),
+        (["Triggerer"], False, ""),
+    ],
+)
+def test_a_part_of_airflow_that_is_down_counts_where_the_sensor_needs_it(down, in_triggerer, obstacle):
+    dag = SimpleNamespace(has_import_errors=False, is_paused=False)
+    assert catalog._obstacle(dag, down, in_triggerer) == obstacle
 
 
 @pytest.mark.parametrize(("key", "why"), [("head", "format 99"), ("inbox", "cannot be read")])

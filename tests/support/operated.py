@@ -3,6 +3,7 @@
 from airflow_provider_sensors.ledger.storage import MemoryStore
 from airflow_provider_sensors.operations.keys import STATES, standings
 from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.operations.story import Story, story
 from airflow_provider_sensors.testing import SensorHarness
 
 
@@ -23,7 +24,12 @@ class Operated(SensorHarness):
         self.store = CountingStore()
 
     def seen(self, **facts) -> Sensor:
+        facts = {"max_attempts": self.sensor.max_attempts, **facts}
         return Sensor(dag_id="dag", task_id="sensor", store=self.store, runs=self._runs, **facts)
+
+    def told(self, key, **facts) -> Story:
+        sensor = self.seen(**facts)
+        return sensor.read(lambda reading: story(sensor, reading, key))
 
     def states(self, *states, **options) -> dict[str, str]:
         return self.seen().read(

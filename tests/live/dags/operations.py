@@ -4,7 +4,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG, Asset, task
 
-from airflow_provider_sensors import ChangeSensor, FileRequestSensor
+from airflow_provider_sensors import ChangeSensor, ChecksumDiffSensor, FileRequestSensor
 from tests.live.hooks.operations import ConnectionHook
 
 WATCHED = Asset("ops_watched")
@@ -21,6 +21,15 @@ for mode, arguments in MODES.items():
 for dag_id in ("ops_preview", "ops_idle"):
     with DAG(dag_id, params={"conn": "ops"}):
         ChangeSensor(task_id="sense", hook=ConnectionHook("{{ params.conn }}"))
+
+with DAG("ops_tiles", params={"manifest": ""}):
+    ChecksumDiffSensor(
+        task_id="sense",
+        manifest="{{ params.manifest }}",
+        partition_key=lambda name: name.partition(".")[0],
+        first_run="baseline",
+        poke_interval=3600,
+    )
 
 with DAG("ops_page", params={"folder": ""}):
 
