@@ -35,7 +35,7 @@ class ChecksumHook(ChangeHook):
     snapshot_kind = "checksums"
     worker_only = ("partition_key",)
     # Not the expressions: braces mean something of their own there.
-    templated = ("manifest", "conn_id")
+    template_fields = ("manifest", "conn_id")
 
     def __init__(
         self,

@@ -58,8 +58,8 @@ def read(body: bytes, options: Options) -> Manifest:
         try:
             return Manifest(lines.ROWS, lines.as_rows(pairs))
         except UnicodeEncodeError:  # JSON can spell half of a surrogate pair.
-            rows = "".join(json.dumps(pair, ensure_ascii=False) + "\n" for pair in pairs)
-            return Manifest(lines.ROWS, re.sub("[\ud800-\udfff]", "\ufffd", rows).encode())
+            mended = re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(pairs, ensure_ascii=False))
+            return Manifest(lines.ROWS, lines.as_rows(json.loads(mended)))
     if options.records or _MARKUP.match(text):
         raise PassingFault(_named(text) + (", where records expects JSON" if options.records else ""))
     text = _unsigned(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text)
@@ -122,7 +122,7 @@ def _unsigned(text: bytes) -> bytes:
 
 def _named(text: bytes) -> str:
     """Say what ``text`` is, given that it is no manifest."""
-    start = text[:4096].decode(errors="replace").strip()
+    start = text.lstrip()[:4096].decode(errors="replace").strip()
     if not start:
         return "an empty file"
     if _MARKUP.match(text):

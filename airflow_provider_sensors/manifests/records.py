@@ -52,10 +52,12 @@ def _flat_object(text: bytes) -> Pairs:
     sample = [value for _, value in islice(filter(itemgetter(1), pairs), 200)] if isinstance(pairs, tuple) else []
     if sum(isinstance(value, str) and bool(CHECKSUM.fullmatch(value)) for value in sample) * 2 > len(sample):
         return list(pairs)
-    what = f"JSON that is not an object of name to checksum{_keys(_load(text))}"
-    if len(CHECKSUM.findall(text[: 1 << 20].decode(errors="replace"))) > 1:
-        raise ConfigurationError(f"{what}. Set records, name_field and checksum_field")
-    raise PassingFault(what)
+    # With several checksums in it, it is a manifest that needs those arguments. Otherwise it may be an error reply.
+    kind = ConfigurationError if len(CHECKSUM.findall(text[: 1 << 20].decode(errors="replace"))) > 1 else PassingFault
+    raise kind(
+        f"JSON that is not an object of name to checksum{_keys(_load(text))}. "
+        "For other JSON, set records, name_field and checksum_field"
+    )
 
 
 def _by_plain_paths(text: bytes, records: str, name_field: str, checksum_field: str) -> Pairs | None:

@@ -68,6 +68,10 @@ class Race:
     def baseline(self) -> Row:
         return self.measure("baseline", 1, self.start, min(self.rounds, 3))
 
+    def state(self, work: str, target: float | None = None) -> Row:
+        stored = sum(len(json.dumps(value)) for value in self.ours.store.values())
+        return Row(f"{self.name}: {work}", stored / 1e3, len(self.peer.cursor) / 1e3, target, "kB")
+
     def idle(self, etag: bool, target: float) -> Row:
         self.publish(etag)
         self.expected = []
@@ -85,13 +89,12 @@ class Race:
 def peer_rows(server: Server, count: int, etag: float, no_etag: float, changed: float) -> Iterator[Row]:
     race = Race(server, count)
     yield race.baseline()
+    yield race.state("stored state", 2 if count >= 1_000_000 else None)
     yield race.idle(True, etag)
     yield race.idle(False, no_etag)
     yield race.changed("1% changed", race.release.modify, changed)
     assert not race.ours.poke()  # Settles the last run.
-    if count >= 100_000:
-        stored = sum(len(json.dumps(value)) for value in race.ours.store.values())
-        yield Row(f"{race.name}: stored state", stored / 1e6, len(race.peer.cursor) / 1e6, 2 * (count > 1e5), "MB")
+    yield race.state("stored state, with the patch and the past batches")
     yield from in_new_processes(race, memory_target=4 if count >= 1_000_000 else None)
     yield race.changed("1% added, removed or changed", race.release.churn)
     yield race.changed("1% changed, lines shuffled", race.release.shuffle)

@@ -109,6 +109,11 @@ def test_a_json_name_with_two_checksums_is_rejected():
     assert list(listing(f'{{"a": "{A}", "a": "{B}", "b": "{B}"}}').problems) == ["a"]
 
 
+def test_half_a_surrogate_pair_is_rejected_alone():
+    found = listing(f'{{"\\ud800": "{A}", "a": NaN, "b": "{B}"}}')
+    assert (found.good, list(found.problems)) == ({"b": B}, ["\ufffd"])
+
+
 def test_a_code_page_can_be_named():
     assert listing(TEXTS["gnu"].encode("cp1252"), encoding="cp1252").good == CLEAN
 
