@@ -29,7 +29,8 @@ class Intake:
         """Take in additions and modifications. Return the names that vanished with this scan."""
         lost = [change for change in changes if change.after is None]
         for change in lost:
-            self._vanished[change.name] = Gone(_key(change), change.before or "", self._now, change.siblings)
+            data = dict(change.data) if change.data else None
+            self._vanished[change.name] = Gone(_key(change), change.before or "", self._now, change.siblings, data=data)
         if not self._vanished:
             for change in changes:
                 self.add(change)
@@ -70,7 +71,7 @@ class Intake:
         """Make removals of vanished entries, and forget them: one that returns after this is new."""
         for name in names:
             gone = self._vanished.pop(name)
-            self.add(Change(name, gone.fingerprint, None, gone.key, siblings=gone.remains))
+            self.add(Change(name, gone.fingerprint, None, gone.key, gone.data, siblings=gone.remains))
 
     def add(self, change: Change) -> None:
         key, entry = _key(change), EntryChange(change.name, change.before, change.after)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import xxhash
@@ -108,6 +108,8 @@ class Gone(msgspec.Struct, array_like=True, gc=False):
     remains: bool
     #: Its removal is to be delivered, once confirmed.
     held: bool = False
+    #: What the hook gave with the removal.
+    data: dict[str, Any] | None = None
 
 
 class Source(msgspec.Struct):

@@ -87,7 +87,7 @@ def _keep(cursor: Cursor, source: Source, scan: Scan | None, now: float) -> None
     if scan is None:
         source.rescan_at = None
         return
-    cursor.state.baseline &= scan.partial
+    cursor.state.baseline = False
     source.version, source.total = scan.version, scan.total
     source.rescan_at = None if scan.again_in is None else now + scan.again_in
     for name, blob in scan.save.items():

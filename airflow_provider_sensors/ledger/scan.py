@@ -54,8 +54,6 @@ class Scan(msgspec.Struct):
     rejected: Mapping[str, str] | None = None
     #: Seconds after which to scan again even if the source stays as it is, as for a file that is settling.
     again_in: float | None = None
-    #: The baseline is not complete, so the next scan is part of it too.
-    partial: bool = False
     #: For a hook that reports only some entries: how many others have vanished, and which reported removals have come
     #: back as such others. The first counts towards a sudden loss, and the second are no longer removed.
     others_lost: int = 0
