@@ -24,7 +24,7 @@ class FileRequestHook(ChangeHook):
     """Lists a folder, and reads the files whose size or times differ. ``FileRequestSensor`` describes the arguments."""
 
     snapshot_kind = "files"
-    templated = ("path", "pattern", "conn_id")
+    template_fields = ("path", "pattern", "conn_id")
     worker_only = ("schema",)
 
     def __init__(
@@ -78,14 +78,15 @@ class FileRequestHook(ChangeHook):
         return listing, (listing.checksum() + digest(self._pattern.alternatives)) % 2**64
 
     def scan(self, memory: Memory) -> Scan | None:
-        from airflow_provider_sensors.hooks.files_scan import FolderScan
         from airflow_provider_sensors.hooks.files_snapshot import Version
 
         listing, checksum = self._list()
         last = Version.parse(memory.version)
-        if checksum == last.checksum and not last.owes and (not last.rules or last.rules == self._reader.rules):
-            return None
         note = "" if listing.rows else f"no file in {self.source} matches {self.pattern}"
+        if checksum == last.checksum and not last.owes and (not last.rules or last.rules == self._reader.rules):
+            return Scan(str(last), 0, note=note) if note else None
+        from airflow_provider_sensors.hooks.files_scan import FolderScan
+
         return FolderScan(self._reader, self._pattern, self.settle_time, listing, memory).run(checksum, note)
 
     def changed(self, version: str | None) -> bool:

@@ -32,6 +32,19 @@ class File(msgspec.Struct, array_like=True, gc=False):
         return 0 if self.tag else FINE_TICK if self.changed % 10**9 else COARSE_TICK
 
 
+class Marks(msgspec.Struct, array_like=True, gc=False):
+    """Two digests of a local file that is not read, which can account for a new ``changed`` time."""
+
+    #: Its size, modification time and inode.
+    content: int
+    #: Its mode, owner, group and number of links.
+    attributes: int
+
+    def explain(self, earlier: Marks | None) -> bool:
+        """Say whether the file was touched by chmod, chown or ln, and shows no sign of a write."""
+        return earlier is not None and self.content == earlier.content and self.attributes != earlier.attributes
+
+
 #: A ``File`` as a row of a listing: MessagePack, because an idle look only needs its hash. Any prefix of the fields.
 encode_row = msgspec.msgpack.Encoder().encode
 decode_row = msgspec.msgpack.Decoder(File).decode

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 
 from airflow_provider_sensors.errors import PassingFault
-from airflow_provider_sensors.hooks.files_listing import BAD_NAME, File, Listing, encode_row, storable
+from airflow_provider_sensors.hooks.files_listing import BAD_NAME, File, Listing, Marks, digest, encode_row, storable
 from airflow_provider_sensors.hooks.storage import Storage, describe_error
 from airflow_provider_sensors.request_files.patterns import Pattern
+
+#: File systems whose times come from this machine's clock, and cannot be a cache of another machine's.
+_OWN_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay", "apfs"}
+#: System calls that follow one another, with no Python between them, are faster.
+_ENTRIES_AT_ONCE = 128
 
 
 class LocalFolder:
@@ -17,9 +26,10 @@ class LocalFolder:
         self._storage = storage
         #: What to put before a file's name to get its path.
         self.prefix = os.path.join(storage.path, "")
+        self._listed_at = 0.0
 
     def listing(self, pattern: Pattern) -> Listing:
-        listing = Listing()
+        listing, self._listed_at = Listing(), time.time()
         folders = [("", pattern)]
         while folders:
             folder, inner = folders.pop()
@@ -35,39 +45,45 @@ class LocalFolder:
         return listing
 
     def _list_folder(self, folder: str, pattern: Pattern, listing: Listing) -> list[tuple[str, Pattern]]:
-        """Add the files of one folder, and return its subfolders. This loop is nearly all that an idle look costs."""
-        add, lstat, is_regular = listing.rows.append, os.lstat, stat.S_ISREG
+        """Add the files of one folder, and return its subfolders. This is nearly all that an idle look costs."""
+        subfolders: list[tuple[str, Pattern]] = []
+        takes = pattern.takes
         descriptor = os.open(self.prefix + folder, os.O_RDONLY | os.O_DIRECTORY)  # Spares each stat the whole path.
         try:
-            names, subfolders = self._entries(descriptor, folder, pattern, listing)
-            for name in filter(pattern.takes, names):
-                try:
-                    if is_regular((found := lstat(name, dir_fd=descriptor)).st_mode):
-                        add(encode_row((folder + name, found.st_size, found.st_mtime_ns, found.st_ctime_ns)))
-                        continue
-                except (OSError, UnicodeError, OverflowError):
-                    pass
-                self._add_unusual(folder + name, listing)
+            with os.scandir(descriptor) as entries:
+                while batch := list(islice(entries, _ENTRIES_AT_ONCE)):
+                    taken = [entry for entry in batch if takes(entry.name)]
+                    if self._add_files(folder, taken, listing) < len(batch) and pattern.descends:
+                        subfolders += self._subfolders(folder, batch, pattern, listing)
             return subfolders
         finally:
             os.close(descriptor)
 
-    def _entries(
-        self, descriptor: int, folder: str, pattern: Pattern, listing: Listing
-    ) -> tuple[list[str], list[tuple[str, Pattern]]]:
-        if not pattern.descends:
-            return os.listdir(descriptor), []
-        names, subfolders = [], []
-        with os.scandir(descriptor) as entries:
-            for entry in entries:
-                names.append(entry.name)
-                try:
-                    if entry.is_dir() and (inner := pattern.inside(entry.name, entry.is_symlink())):
-                        subfolders.append((f"{folder}{entry.name}/", inner))
-                except OSError as error:  # A link whose target is out of reach may be a folder.
-                    if pattern.inside(entry.name, linked=True):
-                        self._note(f"{folder}{entry.name}/", error, listing)
-        return names, subfolders
+    def _add_files(self, folder: str, entries: list[os.DirEntry[str]], listing: Listing) -> int:
+        """Add the plain files all at once and the others one by one, and return the number of the first."""
+        try:
+            plain = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
+            listing.rows += [
+                encode_row((folder + entry.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+                for entry, found in zip(plain, list(map(os.DirEntry.stat, plain)), strict=True)
+            ]
+        except (OSError, UnicodeError, OverflowError):
+            plain = []
+        if len(plain) < len(entries):
+            for entry in set(entries).difference(plain):
+                self._add_unusual(folder + entry.name, listing)
+        return len(plain)
+
+    def _subfolders(
+        self, folder: str, entries: list[os.DirEntry[str]], pattern: Pattern, listing: Listing
+    ) -> Iterator[tuple[str, Pattern]]:
+        for entry in entries:
+            try:
+                if entry.is_dir() and (inner := pattern.inside(entry.name, entry.is_symlink())):
+                    yield f"{folder}{entry.name}/", inner
+            except OSError as error:  # A link whose target is out of reach may be a folder.
+                if pattern.inside(entry.name, linked=True):
+                    self._note(f"{folder}{entry.name}/", error, listing)
 
     def _add_unusual(self, name: str, listing: Listing) -> None:
         try:
@@ -90,6 +106,39 @@ class LocalFolder:
         elif os.path.islink(self.prefix + name):
             listing.unreadable[name] = "it is a link to nothing"
 
+    def still_for(self, file: File) -> float:
+        """Return for how many seconds the file had surely been as it was listed. On a share, that is not known."""
+        found = self._stat(file)
+        if found is None or found.st_dev not in self._own_devices:
+            return 0
+        return max(0, self._listed_at - file.changed / 10**9 - file.tick)
+
+    @cached_property
+    def _own_devices(self) -> set[int]:
+        import psutil
+
+        devices = set()
+        with contextlib.suppress(OSError):  # Without a table of mounts, no disk is known to be this machine's.
+            for mount in {each.mountpoint: each for each in psutil.disk_partitions(all=True)}.values():  # The topmost.
+                if mount.fstype in _OWN_DISKS:
+                    with contextlib.suppress(OSError):
+                        devices.add(os.stat(mount.mountpoint).st_dev)
+        return devices
+
+    def marks(self, file: File) -> Marks | None:
+        """Return None if the file is no longer as it was listed."""
+        if (found := self._stat(file)) is None:
+            return None
+        attributes = digest(found.st_mode, found.st_uid, found.st_gid, found.st_nlink)
+        return Marks(digest(file.size, file.modified, found.st_ino), attributes)
+
+    def _stat(self, file: File) -> os.stat_result | None:
+        try:
+            found = os.stat(self.prefix + file.name)
+        except OSError:
+            return None
+        return found if _is_as_listed(found, file) else None
+
     def read(self, files: Sequence[File]) -> list[bytes | Exception | None]:
         """Return each file's content, or the error, or None if it is no longer as it was listed."""
         return [self._read(file) for file in files]
@@ -108,7 +157,11 @@ class LocalFolder:
             return None
         except OSError as error:
             return error
-        return content if _size_and_times(found) == (file.size, file.modified, file.changed) else None
+        return content if _is_as_listed(found, file) else None
+
+
+def _is_as_listed(found: os.stat_result, file: File) -> bool:
+    return _size_and_times(found) == (file.size, file.modified, file.changed)
 
 
 def _size_and_times(found: os.stat_result) -> tuple[int, int, int]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from airflow_provider_sensors.hooks.files_listing import File, digest
+from airflow_provider_sensors.hooks.files_listing import File, Marks, digest
 from airflow_provider_sensors.hooks.files_local import LocalFolder
 from airflow_provider_sensors.hooks.files_remote import RemoteFolder
 from airflow_provider_sensors.hooks.storage import Storage, describe_error
@@ -33,6 +33,7 @@ class Reading(NamedTuple):
     failed: bool = False
     #: The bytes that it took, on disk or as a request.
     weight: int = 0
+    marks: Marks | None = None
 
 
 class Reader:
@@ -54,13 +55,19 @@ class Reader:
 
     def read(self, files: Sequence[File]) -> list[Reading]:
         if not self.parse:
-            return [Reading(unread_fingerprint(file)) for file in files]
+            return [self._unopened(file) for file in files]
         problems = [parsing.unparsable(file.name, file.size) for file in files]
         contents = iter(self.folder.read([file for file, problem in zip(files, problems, strict=True) if not problem]))
         return [
             Reading(problem=problem) if problem else self._reading(file, next(contents))
             for file, problem in zip(files, problems, strict=True)
         ]
+
+    def _unopened(self, file: File) -> Reading:
+        if not isinstance(self.folder, LocalFolder):
+            return Reading(unread_fingerprint(file))
+        marks = self.folder.marks(file)
+        return Reading(unread_fingerprint(file), marks=marks) if marks else Reading()
 
     def _reading(self, file: File, content: bytes | Exception | None) -> Reading:
         if content is None:
@@ -81,5 +88,5 @@ class Reader:
 
 
 def unread_fingerprint(file: File) -> str:
-    """Return the best fingerprint that a listing gives. Without a tag, any write or touch must count as a change."""
+    """Return the best fingerprint that a listing gives. Without a tag, any write or touch changes it."""
     return f"{digest(file.size, file.tag or (file.modified, file.changed, file.inode)):016x}"

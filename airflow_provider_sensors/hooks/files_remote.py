@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.hooks.files_listing import File, Listing, encode_row, storable
+from airflow_provider_sensors.hooks.files_listing import COARSE_TICK, File, Listing, encode_row, storable
 from airflow_provider_sensors.hooks.storage import Storage, describe_error, within
 from airflow_provider_sensors.request_files.patterns import Pattern
 
@@ -30,13 +32,15 @@ class RemoteFolder:
         self._storage = storage
         #: What to put before a file's name to get its URL.
         self.prefix = f"{storage.scheme}://{storage.path}/"
+        #: When the listing began, by the store's own clock; 0 if it does not say.
+        self._listed_at = 0.0
 
     def listing(self, pattern: Pattern) -> Listing:
         listing = Listing()
         with self._storage.open() as (store, root):
-            self._store = store
+            self._store, self._listed_at = store, 0
             if "s3" in store.protocol:
-                found = _list_s3(store, root, pattern)
+                found = self._list_s3(store, root, pattern)
             else:
                 found = self._walk(store, root, pattern, listing)
             listing.rows += (_row(name, info) for name, info in found)
@@ -77,38 +81,63 @@ class RemoteFolder:
             )
         return [(info["name"].rstrip("/").rpartition("/")[2], info) for info in inside]
 
+    def _list_s3(self, store: Any, root: str, pattern: Pattern) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Ask for the pages directly: each gets a time-out, and a tree costs no request per folder."""
+        bucket, _, folder = root.partition("/")
+        prefix = f"{folder}/" if folder else ""
+        request = {"Bucket": bucket, "Prefix": prefix} | ({} if pattern.descends else {"Delimiter": "/"})
+        while True:
+            page = store.call_s3("list_objects_v2", **request, timeout=_REQUEST_TIMEOUT)
+            with contextlib.suppress(KeyError, ValueError):
+                answered = parsedate_to_datetime(page["ResponseMetadata"]["HTTPHeaders"]["date"])
+                self._listed_at = self._listed_at or answered.timestamp()
+            for info in page.get("Contents", ()):
+                name = info["Key"][len(prefix) :]
+                if name and not name.endswith("/") and pattern.matches(name):  # The others stand for folders.
+                    yield name, info | {"size": info["Size"]}
+            if not page["IsTruncated"]:  # A page without it is some other answer, and must not pass for the last.
+                return
+            request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def still_for(self, file: File) -> float:
+        """Return for how many seconds the file had surely been as it was listed. Only S3 tells its own time."""
+        return max(0, self._listed_at - file.modified / 10**9 - COARSE_TICK) if file.modified else 0
+
     def read(self, files: Sequence[File]) -> list[bytes | Exception | None]:
         """Return each file's content, or the error, or None if it is no longer as it was listed. List first."""
-        if not self._store.async_impl:  # Such a store has one connection.
-            return [self._read(file) for file in files]
-        with ThreadPoolExecutor(_READERS) as readers:
-            return list(readers.map(self._read, files))
+        wanted = [file for file in files if file.size]  # Stores refuse any range of an empty object.
+        if self._store.async_impl:
+            answers = asyncio.run_coroutine_threadsafe(self._fetch_together(wanted), self._store.loop).result()
+        else:  # Such a store has one connection.
+            answers = [self._fetch(file) for file in wanted]
+        fetched = iter(answers)
+        return [_as_listed(file, next(fetched)) if file.size else b"" for file in files]
 
-    def _read(self, file: File) -> bytes | Exception | None:
-        if not file.size:  # Stores refuse any range of an empty object.
-            return b""
-        path, limit = f"{self._storage.path}/{file.name}", within(_REQUEST_TIMEOUT, self._store)
+    def _range(self, file: File) -> dict[str, Any]:
+        """Ask for one byte more than was listed, which shows a file that has grown."""
+        return {"path": f"{self._storage.path}/{file.name}", "start": 0, "end": file.size + 1}
+
+    def _fetch(self, file: File) -> Any:
         try:
-            content: bytes = self._store.cat_file(path, start=0, end=file.size + 1, **limit)
+            return self._store.cat_file(**self._range(file))
         except Exception as error:
             return error
-        return content if len(content) == file.size else None
+
+    async def _fetch_together(self, files: Sequence[File]) -> list[Any]:
+        """Not fsspec's ``cat_ranges``: its one time-out would fail the good files along with one that hangs."""
+        readers = asyncio.Semaphore(_READERS)
+
+        async def fetch(file: File) -> Any:
+            async with readers, asyncio.timeout(_REQUEST_TIMEOUT):
+                return await self._store._cat_file(**self._range(file))  # fsspec's name for the coroutine.
+
+        return await asyncio.gather(*map(fetch, files), return_exceptions=True)
 
 
-def _list_s3(store: Any, root: str, pattern: Pattern) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Ask for the pages directly: each gets a time-out, and a tree costs no request per folder."""
-    bucket, _, folder = root.partition("/")
-    prefix = f"{folder}/" if folder else ""
-    request = {"Bucket": bucket, "Prefix": prefix} | ({} if pattern.descends else {"Delimiter": "/"})
-    while True:
-        page = store.call_s3("list_objects_v2", **request, timeout=_REQUEST_TIMEOUT)
-        for info in page.get("Contents", ()):
-            name = info["Key"][len(prefix) :]
-            if name and not name.endswith("/") and pattern.matches(name):  # The others stand for folders.
-                yield name, info | {"size": info["Size"]}
-        if not page["IsTruncated"]:  # A page without it is some other answer, and must not pass for the last.
-            return
-        request["ContinuationToken"] = page["NextContinuationToken"]
+def _as_listed(file: File, answer: bytes | Exception) -> bytes | Exception | None:
+    if isinstance(answer, Exception):
+        return None if isinstance(answer, FileNotFoundError) else answer
+    return answer if len(answer) == file.size else None
 
 
 def _row(name: str, info: dict[str, Any]) -> bytes:

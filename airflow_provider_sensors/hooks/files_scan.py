@@ -39,8 +39,8 @@ class _Open(NamedTuple):
 
 class FolderScan:
     """
-    A file's times are only ever compared with its own earlier times, since they come from another machine's clock.
-    How long it has been still is measured from the look that first saw it as it is.
+    A file's times may come from another machine's clock, so they are compared only with its own earlier times. How long
+    it has been still is measured from the look that first saw it as it is, plus what its folder can vouch for.
     """
 
     def __init__(self, reader: Reader, pattern: Pattern, settle_time: float, listing: Listing, memory: Memory) -> None:
@@ -152,7 +152,8 @@ class FolderScan:
         # Oldest first; but neither the baseline nor files that fail each time may use up the time for the others.
         self._open.sort(key=lambda o: (o.pending.failed, o.pending.baseline, o.file.modified, o.file.name))
         for each in self._open:
-            if each.pending.baseline or self._left(each) <= 0 or self._reader.may_show_its_end(each.file):
+            may_be_told = each.pending.baseline or each.record.marks or self._reader.may_show_its_end(each.file)
+            if may_be_told or self._has_settled(each):
                 due.append(each)
             else:
                 self._wait_for(each)
@@ -172,6 +173,11 @@ class FolderScan:
                 weight += reading.weight
                 self._judge(each, reading)
 
+    def _has_settled(self, each: _Open) -> bool:
+        if self._settle_time and each.pending.since == self._now:
+            each.pending.since -= self._reader.folder.still_for(each.file)
+        return self._left(each) <= 0
+
     def _left(self, each: _Open) -> float:
         """Return the seconds until the file has been still for long enough."""
         return each.pending.since + self._settle_time - self._now
@@ -182,21 +188,23 @@ class FolderScan:
 
     def _judge(self, each: _Open, reading: Reading) -> None:
         file, record, pending = each
-        pending.failed = reading.failed
-        if reading.failed:
-            self._problems[file.name] = str(reading.problem)
-            self._pauses.append(max(_SHORTEST_RETRY, _pause(self._now - pending.since)))
+        moved = not reading.fingerprint and not reading.problem
+        failed_before, pending.failed = pending.failed, reading.failed or moved
+        if reading.failed or (moved and failed_before):  # A file that had really moved would have another stamp by now.
+            self._problems[file.name] = reading.problem or "it cannot be read: what comes back is not what is listed"
+            self._pauses.append(max(_SHORTEST_RETRY, _pause(self._now - pending.began)))
             return
-        if not reading.fingerprint and not reading.problem:
+        if moved:
             pending.since = self._now
             self._wait_for(each, at_least=0.1)
             return
         if pending.baseline:
             record.fingerprint, pending.baseline = reading.fingerprint, False
-        if self._left(each) > 0 and not reading.whole and not _as_before(record, reading):
-            self._wait_for(each)
-        else:
+        if reading.whole or _as_before(record, reading) or self._has_settled(each):
             self._conclude(each, reading)
+        else:
+            record.marks = None  # It may have been written, which a later chmod must not explain away.
+            self._wait_for(each)
 
     def _conclude(self, each: _Open, reading: Reading) -> None:
         file, record, pending = each
@@ -212,10 +220,10 @@ class FolderScan:
             self._problems[file.name] = reading.problem
             return
         self._problems.pop(file.name, None)
-        if reading.fingerprint != record.fingerprint:
+        if not _as_before(record, reading):
             data = self._reader.data(file.name, reading.request)
             self._changes.append(Change(file.name, record.fingerprint, reading.fingerprint, data=data))
-            record.fingerprint = reading.fingerprint
+        record.fingerprint, record.marks = reading.fingerprint, reading.marks
 
 
 def _batches(files: list[_Open]) -> Iterator[list[_Open]]:
@@ -229,6 +237,8 @@ def _batches(files: list[_Open]) -> Iterator[list[_Open]]:
 
 
 def _as_before(record: Record, reading: Reading) -> bool:
+    if reading.marks and reading.marks.explain(record.marks):
+        return True
     return reading.fingerprint is not None and reading.fingerprint == record.fingerprint
 
 

@@ -8,6 +8,7 @@ from zlib import crc32
 
 import msgspec
 
+from airflow_provider_sensors.hooks.files_listing import Marks
 from airflow_provider_sensors.ledger.scan import Memory
 
 _FILES_PER_SHARD = 2000
@@ -17,7 +18,7 @@ _MAX_SHARDS = 256
 class Pending(msgspec.Struct, array_like=True, gc=False):
     """A file on which the last word has not been said."""
 
-    #: When it was first seen with its present stamp, and when it began to change.
+    #: Since when it is known to have had its present stamp, and when it was first seen to change.
     since: float
     began: float
     #: It was there at the baseline, so that what it now holds is not a change.
@@ -31,6 +32,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     #: That of its last good content; None if it never had any.
     fingerprint: str | None = None
     pending: Pending | None = None
+    #: As they were when the fingerprint was taken.
+    marks: Marks | None = None
 
 
 class Index(msgspec.Struct):

@@ -133,12 +133,15 @@ class Storage:
 
 
 def _tune_s3(filesystem: AbstractFileSystem) -> None:
+    from email.utils import parsedate_to_datetime
+
     from botocore.utils import parse_timestamp
 
     def timestamp(value: Any) -> Any:
-        """botocore's own parser takes half the time of a listing."""
-        is_iso = isinstance(value, str) and value.endswith("Z")
-        return datetime.fromisoformat(value) if is_iso else parse_timestamp(value)
+        """botocore's own parser takes half the time of a listing, and a tenth of that of a download."""
+        with contextlib.suppress(TypeError, ValueError):
+            return parsedate_to_datetime(value) if str(value).endswith("GMT") else datetime.fromisoformat(value)
+        return parse_timestamp(value)
 
     filesystem.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=timestamp)
     # s3fs and botocore each try five times, which makes one look at a store that is down last minutes.

@@ -31,7 +31,7 @@ class FileRequestSensor(ChangeSensor):
     :param schema: A pydantic model that each request must fit. The item carries the validated request, as JSON.
     :param parse: Read JSON, YAML and TOML files by their suffix. With False, files of any kind and size are delivered
         and never opened, and ``request`` is None.
-    :param settle_time: For how long a file must be seen not to change before it is delivered or rejected. A complete
+    :param settle_time: For how long a file must stay unchanged before it is delivered or rejected. A complete
         JSON file does not wait.
     """
 

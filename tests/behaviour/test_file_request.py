@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from airflow_provider_sensors import ConfigurationError, FileRequestSensor
 from airflow_provider_sensors.errors import SourceUnavailable
+from airflow_provider_sensors.hooks import files_local
 from tests.support.modes import MODES, Driver
 from tests.support.s3 import S3Server
 
@@ -46,12 +47,20 @@ def test_files_are_delivered_and_only_what_failed_comes_back(driver, tmp_path):
     assert requests(driver.run(make)) == {"b.json": {"top": 2}}
 
 
-def test_a_settled_file_is_delivered_whole_without_waiting_for_the_next_poke(driver, tmp_path):
+def test_a_settled_file_is_delivered_whole_without_waiting_for_the_next_poke(driver, tmp_path, monkeypatch):
     file = tmp_path / "a.yaml"
     file.write_text("a: 1\n")
+    monkeypatch.setattr(files_local, "_OWN_DISKS", ())  # As on a share, so that it counts from the first look.
     make = sensor(tmp_path, pattern="*.yaml", settle_time=0.3, poke_interval=600)
     items = driver.run(make, between=lambda look: look == 1 and file.write_text("a: 1\nb: 2\n"))
     assert requests(items) == {"a.yaml": {"a": 1, "b": 2}}
+
+
+def test_one_look_is_enough_for_files_that_have_long_been_still(driver, tmp_path):
+    (tmp_path / "a.yaml").write_text("a: 1\n")
+    (tmp_path / "broken.json").write_text("{")
+    time.sleep(0.2)
+    assert requests(driver.run(sensor(tmp_path, pattern="*", settle_time=0.1, timeout=0))) == {"a.yaml": {"a": 1}}
 
 
 @pytest.mark.parametrize("mode", ["poke", "deferred"])

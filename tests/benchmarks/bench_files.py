@@ -1,4 +1,9 @@
-"""``FileRequestSensor`` against a Dagster sensor that keeps each file's modification time, or ETag, in its cursor."""
+"""
+``FileRequestSensor`` against a Dagster sensor that keeps each file's modification time, or ETag, in its cursor.
+
+Each poke opens the cursor and lists the source anew. Between pokes ours keeps its compiled pattern and its S3 session,
+as in poke mode, and the peer keeps its S3 client. The rows for a new process keep nothing.
+"""
 
 import json
 import os
@@ -93,6 +98,7 @@ class Race:
 
     def __init__(self, label: str, count: int, write: Callable[[int, int], object], peer: Peer, **arguments) -> None:
         self.label, self.count, self.write, self.peer, self.edition = label, count, write, peer, 0
+        self.rounds = 3 if count > 10_000 else 5 if count > 1_000 else 15
         limits = {"max_items": count, "max_bytes": 1 << 30}  # The peer hands over everything in one tick too.
         self.harness = SensorHarness(FileRequestSensor(task_id="files", **limits, **arguments))
 
@@ -110,7 +116,7 @@ class Race:
         return self.row("all new", lambda: drain(self.harness), self.count, 1, rounds=1)
 
     def idle(self, target: float) -> Row:
-        return self.row("unchanged", self.harness.poke, 0, target, rounds=9)
+        return self.row("unchanged", self.harness.poke, 0, target, rounds=2 * self.rounds - 1)
 
     def changed(self, count: int) -> Row:
         def edit():
@@ -118,13 +124,26 @@ class Race:
             for number in range(count):
                 self.write(number * (self.count // count), self.edition)
 
-        return self.row(f"{count:,} changed", self.harness.poke, count, 1, before=edit, rounds=5)
+        return self.row(f"{count:,} changed", self.harness.poke, count, 1, before=edit, rounds=self.rounds)
+
+    def floor(self, folder: str) -> Row:
+        """The least that any look in Python costs: it knows the subfolders, and does nothing with what it finds."""
+        folders = [parent for parent, _, _ in os.walk(folder)]
+
+        def stat_all() -> None:
+            for parent in folders:
+                descriptor = os.open(parent, os.O_RDONLY)
+                for name in os.listdir(descriptor):
+                    os.lstat(name, dir_fd=descriptor)
+                os.close(descriptor)
+
+        return Row(f"{self.label}: floor, a bare stat of each", *interleaved(stat_all, self.peer.tick))
 
     def cold(self, folder: str) -> Row:
         assert self.harness.poke() == []  # Settles the last run, which another process would not know.
         command, store = [sys.executable, "-c", COLD_POKE, folder], pickle.dumps(dict(self.harness.store))
         ours, peer = [], []
-        for _ in range(3):
+        for _ in range(3 if self.count <= 10_000 else 1):
             ours.append(float(subprocess.check_output(command, input=store).splitlines()[-1]))
             peer += interleaved(self.peer.tick, rounds=3)
         return Row(f"{self.label}: unchanged, new process (peer warm)", *map(statistics.median, (ours, peer)), 1)
@@ -146,31 +165,29 @@ def on_disk(count: int, layout: str) -> Iterator[Row]:
         yield race.backlog()
         yield race.idle(2 if count >= 10_000 and not layout else 1)
         yield from map(race.changed, sorted({1, count // 100}))
+        if count == 10_000:
+            yield race.floor(folder)
         if count >= 10_000 and not layout:
             yield race.cold(folder)
 
 
-def in_bucket(others: int, count: int = 1_100) -> Iterator[Row]:
-    """The server is too slow to hand out ten times the requests, so a larger bucket is filled with other objects."""
-    with S3Server() as s3:
-        bucket = s3.bucket()
+def in_bucket(s3: S3Server, count: int) -> Iterator[Row]:
+    bucket = s3.bucket()
 
-        def write(number: int, edition: int = 0) -> None:
-            s3.put(bucket, f"request-{number}.json", request(number, edition))
+    def write(number: int, edition: int = 0) -> None:
+        s3.put(bucket, f"request-{number}.json", request(number, edition))
 
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(write, range(count)))
-            list(pool.map(lambda number: s3.put(bucket, f"{number}.csv", ""), range(others)))
-        place = {"path": f"s3://{bucket}", "conn_id": s3.conn_id}
-        assert not SensorHarness(FileRequestSensor(task_id="imports", pattern="none", **place)).poke()
-        race = Race(f"{count:,} of {count + others:,} objects in S3", count, write, bucket_peer(s3, bucket), **place)
-        yield from (race.backlog(), race.idle(1), race.changed(count // 100))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(count)))
+    place = {"path": f"s3://{bucket}", "conn_id": s3.conn_id}
+    race = Race(f"{count:,} objects in S3", count, write, bucket_peer(s3, bucket), **place)
+    yield from (race.backlog(), race.idle(1), race.changed(max(count // 100, 1)))
 
 
 def noticed(mode: str) -> Row:
     """From a file's writing until the sensor has returned its item, with no help from ``poke_interval``."""
     delays = []
-    for _ in range(7):
+    for _ in range(5):
         with tempfile.TemporaryDirectory() as folder:
             written: list[float] = []
 
@@ -189,10 +206,14 @@ def noticed(mode: str) -> Row:
 
 def run(quick: bool) -> Iterator[Row]:
     list(on_disk(100, ""))  # Loads both sides' code.
-    yield from on_disk(1_000, "")
-    for count in [10_000] if quick else [10_000, 100_000]:
-        for layout in LAYOUTS:
-            yield from on_disk(count, layout)
-    for others in [0] if quick else [0, 9_900]:
-        yield from in_bucket(others)
+    for count in 100, 1_000:
+        yield from on_disk(count, "")
+    for layout in LAYOUTS:
+        yield from on_disk(10_000, layout)
+    for layout in [] if quick else ["", ", 50 to a subfolder"]:
+        yield from on_disk(100_000, layout)
+    with S3Server() as s3:
+        list(in_bucket(s3, 2))  # Starts both sides' sessions.
+        for count in [110] if quick else [110, 1_100]:
+            yield from in_bucket(s3, count)
     yield from map(noticed, ["poke", "deferred"])

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.hooks import files_scan, files_snapshot
+from airflow_provider_sensors.hooks import files_local, files_scan, files_snapshot
 from airflow_provider_sensors.hooks.files import FileRequestHook
 from airflow_provider_sensors.hooks.files_listing import decode_row, encode_row
 from airflow_provider_sensors.hooks.files_local import LocalFolder
@@ -92,7 +92,7 @@ def test_a_file_that_is_being_written_is_waited_for(tmp_path, write, modified):
     scan = Scans(tmp_path, pattern="*")
     write("a.json", "", modified)
     write("b.yaml", "a: 1\n", modified)
-    assert (scan(), scan.rejected, round(scan.last.again_in)) == ({}, {}, 10)
+    assert (scan(), scan.rejected, scan.last.again_in) == ({}, {}, pytest.approx(10, abs=3))
     assert scan.last.note == "waiting for a.json and 1 more to settle"
     write("a.json", '{"a": 1}', modified)
     write("b.yaml", "a: 1\nb: 2\n", modified)
@@ -100,6 +100,25 @@ def test_a_file_that_is_being_written_is_waited_for(tmp_path, write, modified):
     assert scan(after=5) == {}
     assert scan(after=11) == {"b.yaml": {"a": 1, "b": 2}}
     assert scan.last.again_in is None
+
+
+@pytest.mark.parametrize("own_disk", [True, False])
+def test_only_this_machines_disks_vouch_for_a_files_age(tmp_path, write, monkeypatch, own_disk):
+    write("a.yaml", "a: 1")
+    write("b.json", "{")
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)  # Or a share's clock is an hour behind.
+    if not own_disk:
+        monkeypatch.setattr(files_local, "_OWN_DISKS", ())
+    scan = Scans(tmp_path, pattern="*")
+    assert (scan(), list(scan.rejected)) == (({"a.yaml": {"a": 1}}, ["b.json"]) if own_disk else ({}, []))
+
+
+def test_an_old_file_that_cannot_be_read_is_soon_tried_again(tmp_path, write, monkeypatch):
+    write("a.yaml", "a: 1")
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
+    refuse(monkeypatch, "a.yaml", errno.EIO)
+    scan = Scans(tmp_path, pattern="*")
+    assert (scan(), list(scan.rejected), scan.last.again_in) == ({}, ["a.yaml"], 5)
 
 
 def test_a_worker_whose_clock_is_ahead_does_not_hold_a_file_up(tmp_path, write):
@@ -116,6 +135,16 @@ def test_a_file_that_changes_while_it_is_read_is_not_taken(tmp_path, write, monk
         patch.setattr(LocalFolder, "read", lambda *arguments: write("a.yaml", "b: 2\nc: 3") or read(*arguments))
         assert scan() == {}
     assert scan() == {"a.yaml": {"b": 2, "c": 3}}
+
+
+def test_a_file_that_never_reads_as_it_is_listed_is_reported(tmp_path, write, monkeypatch):
+    scan = Scans(tmp_path)
+    write("a.json")
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalFolder, "_read", lambda self, file: None)
+        assert (scan(), scan.rejected) == ({}, {})
+        assert (scan(after=11), list(scan.rejected)) == ({}, ["a.json"])
+    assert (scan(), scan.rejected) == ({"a.json": {}}, {})
 
 
 def test_a_broken_file_is_rejected_once_it_is_still_and_keeps_its_last_good_content(tmp_path, write):
@@ -212,6 +241,15 @@ def test_without_parsing_no_file_is_opened_and_any_write_counts(tmp_path, write,
     write("a.bin", "two", modified=1e9)
     assert (scan(), scan(after=11)) == ({}, {"a.bin": None})
     assert reads == []
+
+
+def test_an_entry_that_vanishes_while_it_is_listed_hides_no_other(tmp_path, write):
+    for name in "abc":
+        write(f"{name}.json")
+    hook = Scans(tmp_path).hook()
+    hook._pattern.takes = lambda name: (tmp_path / "b.json").unlink(missing_ok=True) or True
+    listing, _ = hook._list()
+    assert (sorted(decode_row(row).name for row in listing.rows), listing.unreadable) == (["a.json", "c.json"], {})
 
 
 def test_an_edited_pattern_neither_removes_nor_repeats(tmp_path, write):

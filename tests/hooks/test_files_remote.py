@@ -1,9 +1,13 @@
+import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fsspec.implementations.local import LocalFileSystem
+from s3fs import S3FileSystem
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.hooks import files_remote
 from airflow_provider_sensors.hooks.storage import Storage
 from tests.support.s3 import S3Server
 from tests.support.scans import Scans
@@ -76,6 +80,30 @@ def test_bad_objects_are_rejected_alone(s3):
     assert scan.rejected["empty.json"] == "it is empty"
     assert "larger than" in scan.rejected["big.json"]
     assert f"GET /{bucket}/big.json" not in s3.requests()
+
+
+def test_an_objects_age_is_taken_from_the_stores_own_clock(s3, monkeypatch):
+    bucket = s3.bucket({"a.yaml": "a: 1"})
+    place = {"path": f"s3://{bucket}", "conn_id": s3.conn_id, "pattern": "*"}
+    assert Scans(**place, settle_time=600)(after=3600) == {}
+    monkeypatch.setattr(files_remote, "COARSE_TICK", 0)
+    time.sleep(1.2)
+    assert Scans(**place, settle_time=0.1)(after=-3600) == {"a.yaml": {"a": 1}}
+
+
+def test_an_object_that_hangs_or_vanishes_blocks_no_other(s3, monkeypatch):
+    bucket, cat = s3.bucket({f"{name}.json": "{}" for name in ("gone", "good", "slow")}), S3FileSystem._cat_file
+
+    async def troubled(self, path, **options):
+        if "gone" in path:
+            s3.delete(bucket, "gone.json")
+        await asyncio.sleep(600 if "slow" in path else 0)
+        return await cat(self, path, **options)
+
+    monkeypatch.setattr(S3FileSystem, "_cat_file", troubled)
+    monkeypatch.setattr(files_remote, "_REQUEST_TIMEOUT", 2)
+    scan = Scans(f"s3://{bucket}", conn_id=s3.conn_id)
+    assert (scan(), scan.rejected) == ({"good.json": {}}, {"slow.json": "it cannot be read: TimeoutError"})
 
 
 def test_an_emptied_prefix_is_idle_but_a_missing_bucket_or_connection_is_named(s3):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from datetime import timedelta
@@ -60,6 +61,25 @@ def test_a_folder_that_is_unmounted_for_a_while_delivers_nothing(tmp_path):
     assert delivered(harness) == delivered(harness) == {}
 
 
+@pytest.mark.parametrize("others", [0, 2], ids=["held back", "at once"])
+def test_a_removal_has_the_fields_of_any_item(tmp_path, others):
+    for number in range(others + 1):
+        (tmp_path / f"{number}.json").write_text("{}")
+    harness = harness_for(tmp_path, changes=("added", "removed"))
+    delivered(harness)
+    (tmp_path / "0.json").unlink()
+    (item,) = harness.poke() or harness.poke()
+    assert (item["change"], item["path"], item["request"]) == ("removed", f"{tmp_path}/0.json", None)
+
+
+def test_every_look_says_when_the_pattern_matches_nothing(tmp_path):
+    (tmp_path / "a.yaml").write_text("a: 1")
+    harness = harness_for(tmp_path)
+    for _ in range(2):
+        assert delivered(harness) == {}
+        assert harness.reason.endswith(f"no file in {tmp_path} matches *.json")
+
+
 def test_a_templated_path_that_moves_on_is_a_new_source(tmp_path):
     for day in "12":
         (tmp_path / day).mkdir()
@@ -78,6 +98,57 @@ def test_a_baseline_passes_over_what_exists(tmp_path):
     assert delivered(harness) == {}
     harness.advance(10)
     assert delivered(harness) == {"new.csv": "added"}
+
+
+class TestWithoutParsing:
+    @pytest.fixture
+    def file(self, tmp_path):
+        (tmp_path / "in").mkdir()
+        self.rewrite(file := tmp_path / "in/big.bin", "one")
+        return file
+
+    @pytest.fixture(params=["process", "baseline"])
+    def harness(self, file, request):
+        harness = harness_for(file.parent, pattern="*.bin", parse=False, first_run=request.param)
+        assert self.settled(harness) == ({"big.bin": "added"} if request.param == "process" else {})
+        return harness
+
+    @staticmethod
+    def rewrite(file, text):
+        file.write_text(text)
+        os.utime(file, (1e9, 1e9))
+
+    @staticmethod
+    def settled(harness):
+        first = delivered(harness)
+        harness.advance(11)
+        return first | delivered(harness)
+
+    def test_new_permissions_and_links_deliver_nothing(self, harness, file, tmp_path):
+        backup = tmp_path / "backup"
+        for change in lambda: file.chmod(0o600), lambda: backup.hardlink_to(file), backup.unlink:
+            change()
+            assert self.settled(harness) == {}
+        file.parent.rename(tmp_path / "unmounted")
+        file.parent.mkdir()
+        assert self.settled(harness) == {}
+        (tmp_path / "unmounted").replace(file.parent)
+        assert self.settled(harness) == {}
+        self.rewrite(file, "two")
+        assert self.settled(harness) == {"big.bin": "modified"}
+
+    @pytest.mark.parametrize("how", ["in place", "by rename", "seen by a look"])
+    def test_a_chmod_does_not_hide_a_rewrite(self, harness, file, how):
+        if how == "in place":
+            file.write_text("two")
+        elif how == "by rename":
+            self.rewrite(file.with_suffix(".tmp"), "two")
+            file.with_suffix(".tmp").replace(file)
+        else:
+            self.rewrite(file, "two")
+            assert delivered(harness) == {}
+        file.chmod(0o600)
+        assert self.settled(harness) == {"big.bin": "modified"}
 
 
 def test_a_batch_is_bounded_in_bytes(tmp_path):

@@ -29,6 +29,6 @@ class Scans:
         self.last = scan = self.hook().scan(self.memory(baseline))
         if scan is None:
             return {}
-        self.version, self.rejected = scan.version, dict(scan.rejected)
+        self.version, self.rejected = scan.version, dict(self.rejected if scan.rejected is None else scan.rejected)
         self.blobs.update(scan.save)
         return {change.name: change.data["request"] if change.after else "removed" for change in scan.changes}
