@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_provider_sensors.errors import ConfigurationError as ConfigurationError
+    from airflow_provider_sensors.errors import FailureStatus as FailureStatus
     from airflow_provider_sensors.errors import PassingFault as PassingFault
     from airflow_provider_sensors.hooks.change import ChangeHook as ChangeHook
     from airflow_provider_sensors.hooks.change import Entry as Entry
@@ -26,6 +27,7 @@ _MODULES = {
     "ChecksumDiffSensor": "sensors.checksum_diff",
     "ConfigurationError": "errors",
     "Entry": "hooks.change",
+    "FailureStatus": "errors",
     "FileRequestSensor": "sensors.file_request",
     "HttpStatusHook": "hooks.http_status",
     "LogStatusHook": "hooks.log_status",

@@ -82,10 +82,3 @@ class Doorbell(Check):
         now, counts, due = time.time(), self.cursor.counts(), self.cursor.state.next_due()
         self.reporter.gauges(counts, now)
         return Look(f"nothing to deliver; {summary(counts)}", again_in=None if due is None else due - now)
-
-
-class Alarm(Check):
-    """Rings at its first look, so that the worker can try again what failed there."""
-
-    def look(self, wait: Wait) -> Look:
-        return Look("time to look again", done=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -10,7 +11,8 @@ from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.waiting.portable import Portable
+from airflow_provider_sensors.waiting.deferrable import is_secret_name, leaves, without_secret_fields
+from airflow_provider_sensors.waiting.portable import Portable, is_template, parameters_of
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from airflow_provider_sensors.waiting.check import Folder
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
+#: In a URL or a connection string. Outside the web, a user alone stays: it may name a home folder or a container.
+_PASSWORD = re.compile(r"(https?://|://[^/@\s:]*:)[^/@\s]*(?=@)|((?<![^\s;])(?i:password|pwd)=)[^\s;%:$?(][^\s;]*")
 
 
 def without_credentials(url: str) -> str:
@@ -32,8 +36,10 @@ class SourceHook(Portable, BaseHook):
     A sensor builds the hook again for each wait, from the same arguments with their templates filled in.
     """
 
-    #: The constructor's arguments that are templates. None means all of them.
-    templated: ClassVar[Sequence[str] | None] = None
+    #: Set this to have only some of the constructor's arguments treated as templates.
+    template_fields: ClassVar[Sequence[str]] = ()
+    #: Arguments that do not change what a key means, so that editing one does not make a new source.
+    tuning: ClassVar[Sequence[str]] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls, *args, **kwargs)
@@ -46,19 +52,19 @@ class SourceHook(Portable, BaseHook):
         Say where the hook points, without secrets. It is shown to operators.
 
         A change sensor keeps what it has seen per source, so this must differ exactly when the same key would mean
-        another thing. By default, any change of an argument makes a new source.
+        another thing. By default, a change of any argument but secrets and ``tuning`` makes a new source.
         """
         import xxhash
 
-        arguments = self._shown(without=self.worker_only)
-        return f"{type(self).__name__} {xxhash.xxh3_64_hexdigest(ascii(sorted(arguments.items())).encode())[:12]}"
+        arguments = self._shown(without=[*self.tuning, *self.worker_only])
+        return f"{type(self).__name__} {xxhash.xxh3_64_hexdigest(json.dumps(arguments, sort_keys=True).encode())[:12]}"
 
     def folder(self) -> Folder | None:
         """Name a local folder whose activity should make the sensor look at once."""
         return None
 
     def close(self) -> None:
-        """Release any connection. Called when the wait ends or moves to another process."""
+        """Release any connection, when the wait ends or moves to another process. The hook may be used again."""
 
     @classmethod
     def get_connection(cls, conn_id: str) -> Connection:
@@ -72,14 +78,16 @@ class SourceHook(Portable, BaseHook):
         return self.rebuilt(lambda name, value: render(value) if self.is_templated(name) else value)
 
     def is_templated(self, name: str) -> bool:
-        return self.templated is None or name in self.templated
+        # A field that is not an argument is made from arguments, and there is no telling from which.
+        named = self.template_fields and parameters_of(type(self)).keys() >= set(self.template_fields)
+        return not named or name in self.template_fields
 
     def serialize(self) -> dict[str, Any]:
         """Return what Airflow shows among a task's rendered templates."""
         return {"class": type(self).__name__, **self._shown(text=without_credentials)}
 
     def _shown(self, without: Sequence[str] = (), text: Callable[[str], str] = str) -> dict[str, Any]:
-        return {k: _stable(v, text) for k, v in self.constructor_arguments().items() if k not in without}
+        return dict(_stable({k: v for k, v in self.constructor_arguments().items() if k not in without}, text))
 
     def __repr__(self) -> str:
         from airflow.sdk.log import redact  # type: ignore[attr-defined]
@@ -87,17 +95,36 @@ class SourceHook(Portable, BaseHook):
         return f"{type(self).__name__}({redact(self._shown(text=without_credentials))})"
 
 
+def require_well_made(hook: SourceHook) -> None:
+    """Refuse, when the DAG is parsed, a subclass that would go wrong without saying why."""
+    cls = type(hook)
+    for name, value in vars(hook).items():
+        if callable(getattr(cls, name, None)) and not callable(value):
+            raise TypeError(f"self.{name} of {cls.__name__} hides the method {name}(). Rename it.")
+    if not _holds_template(hook.constructor_arguments()):
+        for field in hook.template_fields:
+            if _holds_template(getattr(hook, field, None)):
+                raise ValueError(
+                    f"The template in {cls.__name__}.{field} would not be filled in. "
+                    f"Make it an argument of the constructor, or an argument's default."
+                )
+
+
+def _holds_template(value: Any) -> bool:
+    return any(is_template(str(leaf)) for _, leaf in leaves(value))  # As text, another task's result is one too.
+
+
 def _stable(value: Any, text: Callable[[str], str]) -> Any:
-    """Return ``value`` as JSON that is the same in every process: no addresses, no set order."""
+    """Return ``value`` as JSON that is the same in every process: no addresses, no set order, no secrets."""
     if isinstance(value, SourceHook):
         return {"class": type(value).__name__, **value._shown(text=text)}
     if isinstance(value, dict):
-        return {str(key): _stable(inner, text) for key, inner in value.items()}
+        return {str(key): "***" if is_secret_name(str(key)) else _stable(inner, text) for key, inner in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         items = [_stable(inner, text) for inner in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=repr)
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, str):
-        return text(value)
+        return text(_PASSWORD.sub(r"\1\2***", without_secret_fields(value)))
     return getattr(value, "__qualname__", None) or re.sub(r" at 0x[0-9a-f]+", "", str(value))

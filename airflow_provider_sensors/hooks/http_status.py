@@ -11,10 +11,11 @@ from urllib.parse import urljoin
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks.base import without_credentials
-from airflow_provider_sensors.hooks.status import StatusHook, is_template
+from airflow_provider_sensors.hooks.status import StatusHook
 from airflow_provider_sensors.plain import seconds
 from airflow_provider_sensors.statuses.table import by_key
 from airflow_provider_sensors.statuses.values import Unreadable
+from airflow_provider_sensors.waiting.portable import is_template
 
 if TYPE_CHECKING:
     from airflow_provider_sensors.hooks.http import HttpClient, Reply
@@ -44,6 +45,10 @@ class HttpStatusHook(StatusHook):
     :param timeout: How long to wait for a connection, or for the next bytes.
     """
 
+    template_fields = (
+        *("endpoint", "conn_id", "status", "key", "records", "next_page", "page_param"),
+        *("method", "params", "headers", "data", "json"),
+    )
     tuning = ("timeout", "next_page", "page_param")
 
     def __init__(
@@ -104,13 +109,20 @@ class HttpStatusHook(StatusHook):
     def get_status(self) -> Any:
         if not self.status:
             return self._text(self._ask(None, self.params))
-        statuses: dict[Any, Any] = {}
+        statuses: dict[Any, Any] | None = None
+        nothing: dict[Any, Any] | None = {}  # Or null, once a page has said so.
         for page in self._pages():
             found = self._records(page) if self.key else self._status(page)
-            if not isinstance(found, dict):
+            if found is None:  # What the path looks for may be on another page.
+                nothing = None
+            elif isinstance(found, dict):
+                statuses = statuses or {}
+                statuses |= found  # A record that moved during the read stands in two pages, and the later is newer.
+            elif statuses is None:
                 return found
-            statuses |= found  # A record that moved while the pages were read stands in two, and the later is newer.
-        return statuses
+            else:
+                raise PassingFault(f"a page of {self._where} has no object at {self.status!r}")
+        return nothing if statuses is None else statuses
 
     def close(self) -> None:
         if self._client:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_provider_sensors.hooks.log_tail import LogTail, Position
-from airflow_provider_sensors.hooks.status import Journal, StatusHook, is_template
+from airflow_provider_sensors.hooks.status import Journal, StatusHook
 from airflow_provider_sensors.statuses.values import SINGLE, decode, encode_entry
+from airflow_provider_sensors.waiting.portable import is_template
 
 
 class LogStatusHook(StatusHook):
@@ -23,6 +24,7 @@ class LogStatusHook(StatusHook):
     :param encoding: Any encoding in which ASCII is itself. Bytes that it cannot decode read as ``\\xff``.
     """
 
+    template_fields = ("path", "pattern")
     tuning = ("new_lines_only", "encoding")
 
     def __init__(
@@ -39,6 +41,11 @@ class LogStatusHook(StatusHook):
             raise ValueError(f"A log in {encoding} cannot be read line by line. Have it written in UTF-8.")
         if isinstance(pattern, re.Pattern) or (isinstance(pattern, str) and not is_template(pattern)):
             _compiled(pattern)
+        if new_lines_only and self._has_own_status():
+            raise ValueError(
+                f"new_lines_only cannot work for {type(self).__name__}: with a get_status() of its own, each process "
+                f"would skip the log anew. Select lines with pattern instead."
+            )
         self.path = path
         self.pattern = pattern
         self.new_lines_only = new_lines_only
@@ -61,8 +68,14 @@ class LogStatusHook(StatusHook):
         return latest[SINGLE] if lines.single and latest else latest
 
     def journal(self, position: Any) -> Journal | None:
-        # A subclass's own get_status() must have the last word.
-        return _Lines(self, position) if type(self).get_status is LogStatusHook.get_status else None
+        return None if self._has_own_status() else _Lines(self, position)
+
+    def close(self) -> None:
+        self._position, self._latest = None, {}
+
+    def _has_own_status(self) -> bool:
+        """Say whether a subclass has its own ``get_status``, which must have the last word."""
+        return type(self).get_status is not LogStatusHook.get_status
 
 
 class _Lines:
@@ -74,6 +87,7 @@ class _Lines:
         self._tail = LogTail(os.fspath(hook.path), position and Position(*position), hook.new_lines_only)
         self.single = "key" not in self._pattern.groupindex
         self.position = position
+        self.note = ""
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         for block in self._tail.blocks():
@@ -83,6 +97,7 @@ class _Lines:
                 if (status := match["status"]) is not None:
                     yield encode_entry(SINGLE if self.single else match["key"], status)
         self.position = list(self._tail.position)
+        self.note = "" if self._tail.exists else f"{self._tail.path} does not exist"
 
 
 def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:

@@ -21,6 +21,7 @@ from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 MAX_LINE = 1 << 20
 _CHUNK = 1 << 18
 _SAMPLE = 1024
+_NUMBER = r"[._-](?:\d[\d._T-]*|old)"
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class LogTail:
     def __init__(self, path: str, position: Position | None, from_end: bool = False) -> None:
         self.path = Path(path)
         self.position = position or Position(modified=time.time_ns())
+        self.exists = False
         self._first = position is None
         self._from_end = from_end
 
@@ -55,6 +57,7 @@ class LogTail:
         try:
             with contextlib.ExitStack() as stack:
                 current = _open(self.path, stack)
+                self.exists = current is not None
                 if self._first and self._from_end and current:
                     self.position = _position(current, os.fstat(current.fileno()).st_size)
                 for file, offset in self._stretches(current, stack):
@@ -73,19 +76,42 @@ class LogTail:
         if current and goes_on and os.fstat(current.fileno()).st_ino == at.inode:
             yield current, at.offset
             return
+        layout = self._layout()
+        if layout.get(self.path.name) != (current and os.fstat(current.fileno()).st_ino):
+            raise self._rotating()
         old = self._moved(stack)
         if current and goes_on and not old:  # Replaced by a longer copy of itself, as rsync does.
             yield current, at.offset
-            return
-        old = old or (self._copied(stack) if at.offset else None)
+        else:
+            yield from self._after_rotation(old or (self._copied(stack) if at.offset else None), current, stack)
+        if self._layout() != layout:
+            raise self._rotating()
+
+    def _after_rotation(
+        self, old: IO[bytes] | None, current: IO[bytes] | None, stack: contextlib.ExitStack
+    ) -> Iterator[tuple[IO[bytes], int]]:
+        at = self.position
         if old:
             yield old, at.offset
+        elif current and at.offset:
+            log.warning("%s was truncated or replaced, and has no copy: any lines not yet read are lost", self.path)
         for path in () if self._first else self._rotated(after=self.position.modified):
-            if file := _open(path, stack):
+            if (file := _open(path, stack)) and not (current and _is_copy(file, current)):
                 yield file, 0
         # Until the new file has content, the writer may still be writing to the one that was moved away.
         if current and (os.fstat(current.fileno()).st_size or not old or self.position.inode != at.inode):
             yield current, 0
+
+    def _layout(self) -> dict[str, int]:
+        """Return the inodes of the log and of its rotated files, by name. Each step of a rotation changes this."""
+        layout = {}
+        for path in (self.path, *self._rotated(after=-1)):
+            with contextlib.suppress(FileNotFoundError):
+                layout[path.name] = path.stat().st_ino
+        return layout
+
+    def _rotating(self) -> PassingFault:
+        return PassingFault(f"{self.path} was rotated while it was being read")
 
     def _moved(self, stack: contextlib.ExitStack) -> IO[bytes] | None:
         """Find the file that was being read, under a new name."""
@@ -98,12 +124,19 @@ class LogTail:
 
     def _copied(self, stack: contextlib.ExitStack) -> IO[bytes] | None:
         """Find a copy, compressed or not, of the file that was being read."""
-        files = (_open(path, stack) for path in self._rotated(after=self.position.modified - 1))
+        files = (_open(path, stack) for path in self._rotated(self.position.modified - 1, loosely=True))
         return next((file for file in files if file and _holds(file, self.position)), None)
 
-    def _rotated(self, after: int) -> list[Path]:
-        """List the files such as ``app.log.1`` and ``app.log-20260101.gz`` written after a time, oldest first."""
-        name = re.compile(re.escape(self.path.name) + r"[._-](?:\d[\d._T-]*|old)(?:\.gz)?")
+    def _rotated(self, after: int, loosely: bool = False) -> list[Path]:
+        """
+        List the files such as ``app.log.1`` and ``app.log-20260101.gz`` written after a time, oldest first.
+
+        :param loosely: Also those such as ``app-1.log``, which only their content can tell from another log.
+        """
+        forms = [re.escape(self.path.name) + _NUMBER]
+        if loosely:
+            forms.append(re.escape(self.path.stem) + _NUMBER + re.escape(self.path.suffix))
+        name = re.compile(rf"(?:{'|'.join(forms)})(?:\.gz)?")
         entries = {entry.name: entry for entry in self._siblings() if name.fullmatch(entry.name)}
         # A file stands beside its .gz while it is being compressed.
         plain = [e for n, e in entries.items() if not (n.endswith(".gz") and n.removesuffix(".gz") in entries)]
@@ -120,6 +153,7 @@ class LogTail:
         status = os.fstat(file.fileno())
         # Up to the size that it has now, so that a fast writer cannot keep a look from ending.
         end = float("inf") if isinstance(file, gzip.GzipFile) else status.st_size
+        start, whole = offset, _mark(file, status.st_size)
         file.seek(0)
         if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             raise ConfigurationError(f"{self.path} is in UTF-16. Have the log written in UTF-8.")
@@ -139,16 +173,26 @@ class LogTail:
             last = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
             rest = data[last:]
             yield data[:last]
-        self.position = _position(file, offset - len(rest))
+        position = _position(file, offset - len(rest))
+        # Truncated meanwhile: the rest is in the copy, which only the old position can find.
+        if _mark(file, status.st_size) != whole or (start and not _holds(file, self.position)):
+            raise self._rotating()
+        self.position = position
 
 
 def _open(path: Path, stack: contextlib.ExitStack) -> IO[bytes] | None:
+    """Open a file without a buffer, which would hide a truncation."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would block.
             raise ConfigurationError(f"{path} is not a file.")
-        return cast("IO[bytes]", stack.enter_context(gzip.open(path) if path.suffix == ".gz" else path.open("rb")))
+        return cast("IO[bytes]", stack.enter_context(gzip.open(path) if path.suffix == ".gz" else path.open("rb", 0)))
     except FileNotFoundError:
         return None
+
+
+def _is_copy(file: IO[bytes], current: IO[bytes]) -> bool:
+    """Say whether ``file`` is a copy of the log, made by a rotation that has yet to truncate it."""
+    return not isinstance(file, gzip.GzipFile) and _holds(current, _position(file, os.fstat(file.fileno()).st_size))
 
 
 def _position(file: IO[bytes], offset: int) -> Position:

@@ -42,6 +42,7 @@ class SqlStatusHook(StatusHook):
     :param timeout: Cancel a query after this long, where the driver can, and try again at the next look.
     """
 
+    template_fields = ("conn_id", "sql", "parameters")
     tuning = ("timeout",)
 
     def __init__(

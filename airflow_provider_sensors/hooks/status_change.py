@@ -19,6 +19,7 @@ from airflow_provider_sensors.statuses.snapshot import Move, Snapshot, checksum,
 from airflow_provider_sensors.statuses.table import Table
 from airflow_provider_sensors.statuses.tracker import Notes, Tracker
 from airflow_provider_sensors.statuses.values import as_json
+from airflow_provider_sensors.waiting.check import Folder
 
 #: How many of a journal's latest statuses its version names, so that a line that repeats one wakes nobody.
 _RECENT = 16
@@ -68,6 +69,9 @@ class StatusChangeHook(ChangeHook):
     def source(self) -> str:
         return self.hook.source
 
+    def folder(self) -> Folder | None:
+        return self.hook.folder()
+
     def close(self) -> None:
         self.hook.close()
 
@@ -78,7 +82,11 @@ class StatusChangeHook(ChangeHook):
             events = _from_first_news(journal, last.recent) if same_condition else journal
             if events is None:
                 moved = journal.position != last.position
-                return Scan(last.text(position=journal.position), last.total) if moved else None
+                return (
+                    Scan(last.text(position=journal.position), last.total, note=journal.note)
+                    if moved or journal.note
+                    else None
+                )
             return self._follow(journal, events, condition, snapshot, memory)
         table = self.hook.read()
         if (read := (_digest(table.keys), _digest(table.statuses))) == last.read and same_condition:
@@ -147,10 +155,12 @@ class StatusChangeHook(ChangeHook):
         tracker.take(map(noted, followed(known, events)))
         snapshot.store(Table(list(known), list(known.values())))
         version = _Version(position=journal.position, recent=sorted({_digest((key, known[key])) for key in latest}))
-        return _scan(version, condition, snapshot, tracker, saved)
+        return _scan(version, condition, snapshot, tracker, saved, journal.note)
 
 
-def _scan(version: _Version, condition: Condition, snapshot: Snapshot, tracker: Tracker, saved: Notes | None) -> Scan:
+def _scan(
+    version: _Version, condition: Condition, snapshot: Snapshot, tracker: Tracker, saved: Notes | None, note: str = ""
+) -> Scan:
     keys, statuses, _ = snapshot.table
     tracker.take_edit(zip(keys, statuses, strict=True))
     if tracker.notes != saved:
@@ -163,7 +173,7 @@ def _scan(version: _Version, condition: Condition, snapshot: Snapshot, tracker: 
         tracker.rejected(),
         others_lost=tracker.others_lost,
         returned=tracker.returned,
-        note=condition.doubt(set(statuses[:1000])),
+        note="; ".join(filter(None, [note, tracker.note(), condition.doubt(set(statuses[:1000]))])),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Iterator
@@ -18,10 +19,10 @@ from airflow.sdk.exceptions import (
     TaskDeferralTimeout,
 )
 
-from airflow_provider_sensors.hooks.base import SourceHook
+from airflow_provider_sensors.hooks.base import SourceHook, require_well_made
 from airflow_provider_sensors.plain import seconds
 from airflow_provider_sensors.waiting import outcome
-from airflow_provider_sensors.waiting.check import Check, Look
+from airflow_provider_sensors.waiting.check import Alarm, Check, Look
 from airflow_provider_sensors.waiting.deferrable import require_deferrable
 from airflow_provider_sensors.waiting.folder_watch import FolderWatch
 from airflow_provider_sensors.waiting.portable import pack
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 _WAIT_KEY = "sensor_wait"
 #: A trigger ends its own wait. Airflow ends it this many seconds later, in case no triggerer runs.
 _TRIGGER_GRACE = 90
+#: The most of a wait that a trigger takes along. Encrypted, it still fits the 64 KB that MySQL has for a trigger.
+_TRIGGER_BYTES = 40_000
 
 
 class CheckSensor(BaseSensorOperator):
@@ -76,9 +79,7 @@ class CheckSensor(BaseSensorOperator):
 
     def adopt_hook(self, hook: SourceHook) -> None:
         """Depend on the tasks whose results ``hook`` uses, and refuse a hook that cannot be deferred as asked."""
-        for name, value in vars(hook).items():
-            if callable(getattr(type(hook), name, None)) and not callable(value):
-                raise TypeError(f"self.{name} of {type(hook).__name__} hides the method {name}(). Rename it.")
+        require_well_made(hook)
         if self.get_dag():
             XComArg.apply_upstream_relationship(self, _nested_arguments(hook))
         if self.deferrable:
@@ -136,6 +137,10 @@ class CheckSensor(BaseSensorOperator):
             return self.keep_waiting(context, Wait.loads(wait))
         return self.after_trigger(context, Wait.loads(event["wait"]), outcome.value_of(event))
 
+    def look_again(self, context: Context, event: dict[str, Any], wait: str) -> Any:
+        """Go on with a wait for which the trigger only kept the time."""
+        return self.keep_waiting(context, Wait.loads(wait))
+
     def on_kill(self) -> None:
         if self._check:
             self._check.interrupt()
@@ -185,11 +190,19 @@ class CheckSensor(BaseSensorOperator):
 
         if isinstance(hook := getattr(self, "hook", None), SourceHook):
             require_deferrable(hook)  # Again, as a template or another task's result may have brought in a secret.
-        check, pause = self.check_for_triggerer(check, wait, pause)
-        so_far = wait.dumps()
+        if len(so_far := wait.dumps()) > _TRIGGER_BYTES:
+            self.log.info("This wait remembers too much for a trigger, so a worker makes the next look too")
+            trigger, method = (
+                CheckTrigger(pack(Alarm()), dataclasses.replace(wait, memo={}).dumps(), pause),
+                "look_again",
+            )
+        else:
+            check, pause = self.check_for_triggerer(check, wait, pause)
+            so_far = wait.dumps()
+            trigger, method = CheckTrigger(pack(check), so_far, pause), "execute_complete"
         self.defer(
-            trigger=CheckTrigger(pack(check), so_far, pause),
-            method_name="execute_complete",
+            trigger=trigger,
+            method_name=method,
             kwargs={"wait": so_far},
             timeout=timedelta(seconds=min(wait.remaining, 1e9) + _TRIGGER_GRACE),
         )

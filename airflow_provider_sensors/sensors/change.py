@@ -13,6 +13,7 @@ from airflow.sdk import Asset, conf
 from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.plain import seconds
 from airflow_provider_sensors.sensors.base import CheckSensor
+from airflow_provider_sensors.waiting.check import Alarm
 
 if TYPE_CHECKING:
     import threading
@@ -59,8 +60,8 @@ class ChangeSensor(CheckSensor):
     :param partitions_to: An asset to which the delivered keys are emitted as partitions.
     """
 
-    # The asset's name is among them so that the serialized DAG has it, for the command line and the page.
-    template_fields: Sequence[str] = ("hook", "cursor_asset")
+    # The last two are among them so that the serialized DAG has them, for the command line and the page.
+    template_fields: Sequence[str] = ("hook", "cursor_asset", "max_attempts")
     ui_color = "#cfe8dc"
     cursor_asset: str | None = None
 
@@ -190,7 +191,7 @@ class ChangeSensor(CheckSensor):
                 return
 
     def check_for_triggerer(self, check: Check, wait: Wait, pause: float) -> tuple[Check, float]:
-        from airflow_provider_sensors.changes.doorbell import Alarm, Doorbell
+        from airflow_provider_sensors.changes.doorbell import Doorbell
 
         # The doorbell cannot see all that a full read can. A fault found here goes on counting here.
         wait.memo["faults"] = [wait.faults, wait.faulty_since]

@@ -18,6 +18,8 @@ from airflow_provider_sensors.waiting.deferrable import leaves, require_deferrab
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+    from airflow_provider_sensors.waiting.wait import Wait
+
 
 class StatusSensor(CheckSensor):
     """
@@ -79,8 +81,11 @@ class StatusSensor(CheckSensor):
             listed=condition.listed,
             require=self.require,
             max_items=conf.getint("core", "max_map_length", fallback=1024) if mapped_over else None,
-            moves_on=self.deferrable or self.reschedule,
+            on_worker=True,
         )
+
+    def after_trigger(self, context: Context, wait: Wait, value: Any) -> Any:
+        return self.keep_waiting(context, wait) if value is None else value
 
 
 def partition_key_of(item: dict[str, Any]) -> Any:

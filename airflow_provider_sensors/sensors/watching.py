@@ -8,7 +8,7 @@ from airflow.sdk import AssetWatcher, XComArg
 
 from airflow_provider_sensors.triggers.watcher import ChangeWatcherTrigger
 from airflow_provider_sensors.waiting.deferrable import leaves, require_deferrable
-from airflow_provider_sensors.waiting.portable import pack
+from airflow_provider_sensors.waiting.portable import is_template, pack
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG
@@ -55,9 +55,7 @@ def _require_fixed(hook: SourceHook) -> None:
         for _, value in leaves(argument):
             if hasattr(value, "constructor_arguments"):
                 _require_fixed(value)
-            elif isinstance(value, XComArg) or (
-                isinstance(value, str) and hook.is_templated(name) and ("{{" in value or "{%" in value)
-            ):
+            elif isinstance(value, XComArg) or (is_template(value) and hook.is_templated(name)):
                 raise ValueError(
                     f"With watch=True, {name!r} cannot be a template: the watcher runs outside any DAG run. "
                     f"Give a fixed value, or use deferrable=True in a DAG on @continuous."

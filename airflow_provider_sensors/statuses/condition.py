@@ -25,6 +25,8 @@ class Verdict(NamedTuple):
     origin: bool
     #: Why it cannot be judged: it is unreadable, or all but equal to a listed status.
     problem: str | None
+    #: It is all but equal to a ``failure_status``.
+    near_failure: bool
 
 
 def as_list(statuses: Any) -> list[Any]:
@@ -98,11 +100,13 @@ class Condition:
 
     def _judge(self, status: str) -> Verdict:
         names = {name for name, listed in self.listed.items() if any(_same(status, each) for each in listed)}
+        failures = () if names else self.listed.get("failure_status", ())
         return Verdict(
             target="target_status" in names or "target_status" not in self.listed,
             failure="failure_status" in names,
             origin="from_status" in names,
             problem=None if names else self._problem(status),
+            near_failure=any(_slight_difference(decode(status), decode(each)) for each in failures),
         )
 
     def _problem(self, status: str) -> str | None:

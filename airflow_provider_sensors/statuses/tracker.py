@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 
 from airflow_provider_sensors.ledger.scan import Change
+from airflow_provider_sensors.plain import one_line
 from airflow_provider_sensors.statuses.condition import Condition
 from airflow_provider_sensors.statuses.snapshot import Move
+from airflow_provider_sensors.statuses.values import shown
 
 
 class Notes(msgspec.Struct):
@@ -36,6 +38,8 @@ class Tracker:
         #: How many keys have vanished from outside the target, and which have vanished from it and returned outside.
         self.others_lost = 0
         self.returned: list[str] = []
+        #: The keys that reached the target from outside ``from_status``, and from what.
+        self._passed_over: dict[str, str] = {}
         old = saved or Notes(condition.listed)
         self._earlier = Condition(old.listed) if old.listed != condition.listed else None
         gone = {key: last for key, last in old.gone.items() if now - last[1] < forget_after}
@@ -70,6 +74,16 @@ class Tracker:
     def rejected(self) -> dict[str, str]:
         return {key: str(self._condition.judge(status).problem) for key, (_, status) in self.notes.held.items()}
 
+    def note(self) -> str:
+        """Say what ``from_status`` has kept from being delivered, or return the empty text."""
+        if not self._passed_over:
+            return ""
+        key, before = next(iter(self._passed_over.items()))
+        return (
+            f"{len(self._passed_over):,} reached the target from outside from_status, "
+            f"such as {one_line(key, 80)!r} from {shown(before)}"
+        )
+
     def _vanish(self, key: str, status: str | None) -> None:
         if status is not None and self._condition.listed:  # Otherwise the ledger's own memory of it is enough.
             self.notes.gone[key] = status, self._now
@@ -90,6 +104,8 @@ class Tracker:
                 return
         earlier = self._changes.pop(key, None) if self._first else self._changes.get(key)
         if not condition.entered(before, status):
+            if before is not None and condition.judge(status).target and not condition.judge(before).target:
+                self._passed_over[key] = before
             return
         if earlier and not condition.listed:  # Any change counts, so several add up to one.
             before = earlier.before

@@ -51,3 +51,10 @@ class Check(Portable):
 
     def close(self) -> None:
         """Release what the looks held. Called on the thread that made them."""
+
+
+class Alarm(Check):
+    """Rings at its first look, so that the worker makes the next one."""
+
+    def look(self, wait: Wait) -> Look:
+        return Look("time to look again", done=True)

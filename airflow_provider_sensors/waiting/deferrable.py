@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 from airflow.sdk import XComArg, conf
 from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
-from airflow_provider_sensors.waiting.portable import Portable, pack
+from airflow_provider_sensors.waiting.portable import Portable, pack, parameters_of
 
 _CONNECTION_SECRET = re.compile(r"\{[{%][^}]*\bconn\b[^}]*\b(?:password|extra|extra_dejson|get_uri)\b")
 _VARIABLE = re.compile(r"\bvar\.(?:value|json)(?:\.get\(|\.|\[)\W*([\w.-]+)")
@@ -52,7 +51,7 @@ def require_deferrable(hook: Portable, option: str = "deferrable=True") -> None:
 
 
 def _is_required(cls: type, name: str) -> bool:
-    parameter = inspect.signature(cls.__init__).parameters.get(name)  # type: ignore[misc]
+    parameter = parameters_of(cls).get(name)
     return parameter is not None and parameter.default is parameter.empty
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -10,6 +11,7 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar, Self, TypeVar
 
 T = TypeVar("T")
+_signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
 class Portable:
@@ -30,11 +32,13 @@ class Portable:
 
     def _given(self) -> dict[str, Any]:
         args, kwargs = self._built_with
-        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:] if args else []
+        parameters = parameters_of(type(self)).values()
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         if len(args) > len(names):
             raise TypeError(f"Give the arguments of {type(self).__name__} by name.")
-        return dict(zip(names, args, strict=False)) | kwargs
+        # A default that is a template, such as day="{{ ds }}", counts as given, so that it is filled in.
+        templates = {p.name: p.default for p in parameters if is_template(p.default)}
+        return templates | dict(zip(names, args, strict=False)) | kwargs
 
     def constructor_arguments(self) -> dict[str, Any]:
         """Return the arguments that were given, by name, with local paths as text."""
@@ -49,6 +53,15 @@ class Portable:
         arguments = self.constructor_arguments()
         changed = {name: change(name, value) for name, value in arguments.items()}
         return self if changed == arguments else _build(type(self), changed, self.path_arguments())
+
+
+def parameters_of(cls: type) -> Mapping[str, inspect.Parameter]:
+    """Return the parameters of a class's constructor, without ``self``."""
+    return dict(list(_signature(cls.__init__).parameters.items())[1:])  # type: ignore[misc]
+
+
+def is_template(value: object) -> bool:
+    return isinstance(value, str) and ("{{" in value or "{%" in value)
 
 
 def _build(cls: Callable[..., T], arguments: Mapping[str, Any], paths: Collection[str]) -> T:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import uuid
 from decimal import Decimal
 
 import duckdb
@@ -10,6 +11,7 @@ from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
 from airflow_provider_sensors import (
     ConfigurationError,
+    FailureStatus,
     HttpStatusHook,
     LogStatusHook,
     PassingFault,
@@ -17,7 +19,8 @@ from airflow_provider_sensors import (
     StatusChangeSensor,
     StatusSensor,
 )
-from airflow_provider_sensors.errors import FailureStatus, SourceUnavailable
+from airflow_provider_sensors.errors import SourceUnavailable
+from airflow_provider_sensors.waiting.wait import Wait
 from tests.support.http import Answer, Server, in_turn
 from tests.support.modes import MODES, Driver
 from tests.support.statuses import MemoryHook, Source, append
@@ -47,6 +50,37 @@ def test_a_transition_is_remembered_from_look_to_look(driver):
     source = Source("done", "running", PassingFault("down"), "done", "never read")
     assert pairs(driver.run(sensor(source.hook(), from_status="running"))) == [(None, "done")]
     assert len(driver.reasons) == 4
+
+
+def test_a_triggerer_that_restarts_still_knows_the_from_status():
+    driver = Driver("deferred")
+    source = Source("queued", "queued", "running", "running", "running", "done")
+    assert pairs(driver.run(sensor(source.hook(), from_status="running"))) == [(None, "done")]
+    stored = [Wait.loads(json.loads(arguments)["wait"]).memo["on_course"] for arguments in driver.trigger_arguments]
+    assert stored == [[], ["status"]]
+
+
+@pytest.mark.parametrize("count", [1000, 5000])
+@pytest.mark.parametrize("kind", ["table", "log"])
+def test_a_wait_remembers_any_number_of_keys_and_no_trigger_outgrows_mysql(driver, tmp_path, kind, count):
+    keys, source = sorted(str(uuid.uuid4()) for _ in range(count)), Source({})
+
+    def write(look):
+        if status := {1: "open", 4: "done"}.get(look):
+            source.set(dict.fromkeys(keys, status))
+            append(tmp_path / "log", "".join(f"{key} {status}\n" for key in keys))
+
+    hooks = {"table": source.hook(), "log": LogStatusHook(path=tmp_path / "log", pattern="(?P<key>.*) (?P<status>.*)")}
+    write(1)
+    items = driver.run(sensor(hooks[kind], from_status="open"), write)
+    assert pairs(items) == [(key, "done") for key in keys]
+    assert all(len(arguments) < 45_000 for arguments in driver.trigger_arguments)
+
+
+def test_a_wait_too_large_for_a_trigger_times_out_as_any_other(driver):
+    source = Source({str(uuid.uuid4()): "open" for _ in range(3000)})
+    with pytest.raises(AirflowSkipException, match="3,000 keys"):
+        driver.run(sensor(source.hook(), from_status="open", timeout=0.2, soft_fail=True))
 
 
 def test_dates_decimals_and_templates_in_outside_text_survive(driver):

@@ -135,15 +135,25 @@ def _table(work, conn_id, sql, execute, size):
     def change():
         execute(f"UPDATE jobs SET state = 'done' WHERE n % 100 = {next(turns)}")
 
-    def delivered(items, rows):
-        done = {str(key) for key, state in rows if state == "done"}
-        assert len(items) == size // 100 and len(rows) == size and {item["partition_key"] for item in items} <= done
+    known = dict(query())
+
+    def least():
+        """What any sensor must do, here with last time's rows still in memory and nothing stored or delivered."""
+        changed = [row for row in query() if known[row[0]] != row[1]]
+        known.update(changed)
+        return changed
+
+    def delivered(items, rows, changed):
+        assert len(items) == size // 100 and len(rows) == size
+        assert {item["partition_key"] for item in items} == {str(key) for key, _ in changed}
         harness.finish()
 
-    def idle(items, rows):
-        assert items == [] and len(rows) == size
+    def idle(items, rows, changed):
+        assert items == changed == [] and len(rows) == size
 
     rounds = 7 if size <= 100_000 else 3
     for what, options in (("1% changed", {"before": change, "check": delivered}), ("unchanged", {"check": idle})):
-        ours, peer = interleaved(harness.poke, query, rounds=rounds, clock=time.perf_counter, **options)
+        ours, peer, floor = interleaved(harness.poke, query, least, rounds=rounds, clock=time.perf_counter, **options)
         yield Row(f"{work}, {what}; peer: the query alone", ours, peer, 0.5 if size == 100_000 else None)
+        if "before" in options:
+            yield Row(f"{work}, {what}: a bare comparison in memory; peer: the query alone", floor, peer)

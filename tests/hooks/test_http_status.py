@@ -80,6 +80,27 @@ def test_a_record_that_stands_on_two_pages_has_the_later_status(server):
     assert ask(server, items("a", state="open", next="/b"), **LIST, next_page="next") == {"a": "done"}
 
 
+@pytest.mark.parametrize(("key", "expected"), [("a", "done"), ("b", "open"), ("c", None)])
+def test_one_record_is_looked_for_on_every_page(server, key, expected):
+    server.routes["/b"] = items("b", state="open")
+    assert ask(server, items("a", next="/b"), status=f"items[?id=='{key}'].state | [0]", next_page="next") == expected
+
+
+def test_a_page_without_statuses_does_not_replace_the_others(server):
+    first, options = {"jobs": {"a": "open"}, "next": "/b"}, {"status": "jobs", "next_page": "next"}
+    server.routes["/b"] = {"jobs": None}
+    assert ask(server, first, **options) == {"a": "open"}
+    server.routes["/b"] = {"jobs": "done"}
+    with pytest.raises(PassingFault, match="no object"):
+        ask(server, first, **options)
+
+
+def test_the_hook_works_again_after_close(server):
+    server.routes["/a"] = "up"
+    hook = HttpStatusHook(endpoint=f"{server.url}/a")
+    assert [hook.get_status(), hook.close(), hook.get_status(), server.connections] == ["up", None, "up", 2]
+
+
 def test_a_token_is_not_taken_for_a_url(server):
     with pytest.raises(ConfigurationError, match="give page_param"):
         ask(server, items("a", next="abc123"), **LIST, next_page="next")

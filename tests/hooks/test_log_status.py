@@ -1,16 +1,18 @@
+import contextlib
 import gzip
+import itertools
 import os
 import random
 import re
 import shutil
+import sys
 import time
-import uuid
 
 import pytest
 
-from airflow_provider_sensors import ConfigurationError, LogStatusHook
+from airflow_provider_sensors import ConfigurationError, LogStatusHook, PassingFault
 from airflow_provider_sensors.hooks import log_tail
-from tests.support.statuses import append, waiting
+from tests.support.statuses import append, following, waiting
 
 PATTERN = r"job (?P<key>\S+): (?P<status>\S+)$"
 
@@ -76,6 +78,8 @@ def test_a_subclass_has_the_last_word(log):
 
     append(log.path, "job a: DONE\n")
     assert waiting(Lower(path=log.path, pattern=PATTERN)).poke() == [{"partition_key": "a", "status": "done"}]
+    with pytest.raises(ValueError, match="would skip the log anew"):
+        Lower(path=log.path, pattern=PATTERN, new_lines_only=True)
 
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r", b" \t\n"])
@@ -196,17 +200,71 @@ def test_a_transition_within_one_look_is_seen(log):
     assert harness.poke() == [{"partition_key": "a", "status": "done"}]
 
 
-@pytest.mark.parametrize(
-    ("keys", "mode", "fits"), [(1200, "reschedule", True), (1500, "reschedule", False), (1500, "poke", True)]
-)
-def test_a_wait_that_leaves_the_process_can_remember_only_so_many_keys(log, keys, mode, fits):
-    log.write(*(uuid.uuid4() for _ in range(keys)))
-    harness = waiting(LogStatusHook(path=log.path, pattern=PATTERN), mode=mode)
-    if fits:
+@pytest.mark.parametrize("how", ["rename", "copytruncate", "compress"])
+@pytest.mark.parametrize("before", ["read", "empty", "rotated"])
+def test_a_rotation_at_any_step_of_a_look_gives_each_line_once(tmp_path, monkeypatch, how, before):
+    monkeypatch.setattr(log_tail, "_CHUNK", 24)
+    for step in itertools.count():
+        (tmp_path / str(step)).mkdir()
+        log = Log(tmp_path / str(step) / "app.log")
+        log.write(*"" if before == "empty" else "a")
+        log.news()
+        time.sleep(0.012)
+        log.write("b")
+        if before == "rotated":
+            log.rotate(how)
+        log.write("c", "d", "e")
+        steps, found = itertools.count(), []
+
+        def rotate(frame, event, arg, log=log, steps=steps, step=step):
+            if event == "call" and frame.f_code.co_filename == log_tail.__file__ and next(steps) == 3 * step:
+                log.rotate(how)
+                log.write("f", "g", "h", "i", "j", "k")
+
+        sys.setprofile(rotate)
+        try:
+            with contextlib.suppress(PassingFault):
+                found = log.news()
+        finally:
+            sys.setprofile(None)
+        if next(steps) <= 3 * step:
+            break
+        assert "".join(line[0] for line in found + log.news() + log.news()) == "bcdefghijk", step
+    assert step > 2
+
+
+def test_a_look_between_the_copy_and_the_truncation_reads_nothing_twice(log):
+    log.write()
+    log.news()
+    time.sleep(0.012)
+    log.write("a", "b")
+    shutil.copy(log.path, f"{log.path}.1")
+    assert log.news() == ["a=up", "b=up"]
+    os.truncate(log.path, 0)
+    log.write("c")
+    assert log.news() == ["c=up"]
+
+
+def test_a_copy_with_its_date_before_the_suffix_is_finished_and_another_log_is_left_alone(log):
+    log.write("a")
+    log.news()
+    log.write("b")
+    log.path.with_name("app-2027-01-02.1.log.gz").write_bytes(gzip.compress(log.path.read_bytes()))
+    append(log.path.with_name("app-2.log"), "job other: up\n")
+    os.truncate(log.path, 0)
+    log.write("c")
+    assert log.news() == ["b=up", "c=up"]
+
+
+@pytest.mark.parametrize("sensor", [waiting, following])
+def test_each_look_says_that_the_log_is_missing(log, sensor):
+    harness = sensor(LogStatusHook(path=log.path, pattern=PATTERN))
+    for _ in range(2):
         assert harness.poke() == []
-    else:
-        with pytest.raises(ConfigurationError, match="too many to defer or reschedule"):
-            harness.poke()
+        assert "app.log does not exist" in harness.reason
+    log.write()
+    assert harness.poke() == []
+    assert "does not exist" not in harness.reason
 
 
 def test_what_is_no_text_log_is_explained(log, tmp_path):

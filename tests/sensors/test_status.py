@@ -7,8 +7,14 @@ from decimal import Decimal
 import pytest
 from airflow.sdk import DAG, task
 
-from airflow_provider_sensors import ConfigurationError, HttpStatusHook, SqlStatusHook, StatusHook, StatusSensor
-from airflow_provider_sensors.errors import FailureStatus
+from airflow_provider_sensors import (
+    ConfigurationError,
+    FailureStatus,
+    HttpStatusHook,
+    SqlStatusHook,
+    StatusHook,
+    StatusSensor,
+)
 from tests.support.statuses import MemoryHook, Source, waiting
 
 
@@ -85,6 +91,17 @@ def test_any_returns_the_matches_and_is_not_blocked_by_a_bad_key():
 def test_a_failure_status_is_named_and_outweighs_a_match():
     with pytest.raises(FailureStatus, match="'b' is \"failed\""):
         waiting(Source({"a": "done", "b": "failed"}).hook(), failure_status="failed", require="any").poke()
+
+
+def test_a_status_that_is_all_but_a_failure_outweighs_a_match_too():
+    with pytest.raises(ConfigurationError, match=r"key 'b'.*letter case"):
+        waiting(Source({"a": "done", "b": "FAILED"}).hook(), failure_status="failed", require="any").poke()
+
+
+def test_a_status_that_came_between_is_named():
+    harness = waiting(Source("queued", "running", "done").hook(), from_status="queued")
+    assert [harness.poke() for _ in range(4)] == [[]] * 4
+    assert 'add "running" to from_status' in harness.reason
 
 
 def test_from_status_needs_that_very_transition_and_outlasts_a_gap():
@@ -187,9 +204,20 @@ def test_the_fields_of_any_style_of_subclass_are_templated(hook, status):
     assert harness.poke() == [item(status)]
 
 
-def test_a_template_that_would_stay_unfilled_is_refused():
+class Job(HttpStatusHook):
+    def __init__(self, job, day=""):
+        super().__init__(endpoint=f"http://127.0.0.1/{job}", params={"day": day or "{{ ds }}"})
+
+
+@pytest.mark.parametrize("hook", [WithFixedTemplate(), Job("a")])
+def test_a_template_that_would_stay_unfilled_is_refused(hook):
     with pytest.raises(ValueError, match="would not be filled in"):
-        waiting(WithFixedTemplate())
+        waiting(hook)
+
+
+def test_a_field_may_be_made_from_the_result_of_a_task():
+    with DAG("d"):
+        assert plain(Job(task(lambda: "x", task_id="name")(), "today")).upstream_task_ids == {"name"}
 
 
 def plain(hook, **options):

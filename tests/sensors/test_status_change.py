@@ -44,6 +44,14 @@ def test_from_status_leaves_out_other_ways_in():
     assert steps(reads, target_status="done", from_status="open") == [{}, {"a": ("open", "done")}]
 
 
+def test_a_key_that_came_another_way_is_pointed_out():
+    harness = following(
+        Source({"a": "open"}, {"a": "held"}, {"a": "done"}).hook(), target_status="done", from_status="open"
+    )
+    assert [harness.poke() for _ in range(3)] == [[]] * 3
+    assert "such as 'a' from \"held\"" in harness.reason
+
+
 def test_a_move_between_two_targets_is_delivered():
     assert steps(["failed", "done"], target_status=["done", "failed"])[1] == {"status": ("failed", "done")}
 

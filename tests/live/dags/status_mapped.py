@@ -27,6 +27,7 @@ def status_mapped():
     StatusSensor.partial(task_id="by_hook", target_status="never", failure_status="down", retries=1, **OPTIONS).expand(
         hook=[hook_for("{{ params.folder }}/app.log")]
     )
+    StatusSensor(task_id="large", hook=hook_for("{{ params.folder }}/large.log"), target_status="up", **OPTIONS)
 
 
 status_mapped()
