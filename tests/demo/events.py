@@ -1,4 +1,4 @@
-"""The stories of the event-driven example and of the one with a source of its own."""
+"""The stories of the quickstart, the event-driven example and the one with a source of its own."""
 
 import subprocess
 
@@ -25,3 +25,12 @@ def a_branch_is_built(stage: Stage) -> None:
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     stage.airflow.load("custom_source.py")
     assert stage.airflow.trigger("custom_source", repository=repository).wait().xcoms("build") == [f"trunk at {commit}"]
+
+
+def the_quickstart_prints_a_request(stage: Stage) -> None:
+    (inbox := stage.airflow.home / "inbox").mkdir()
+    (inbox / "hello.json").write_text('{"to": "you"}')
+    stage.airflow.set_variable("inbox", inbox)
+    stage.start("quickstart.py", "quickstart")
+    assert "hello.json added {'to': 'you'}" in stage.airflow.wait_for_run("quickstart").wait().log("process", 0)
+    stage.airflow.pause("quickstart")

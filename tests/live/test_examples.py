@@ -8,6 +8,7 @@ from tests.demo.stage import EXAMPLES, Stage
 #: The steps that play each group of files.
 STORIES = {
     "sales_report.py": (sales.first_files, sales.a_changed_and_a_broken_file, sales.the_failure_comes_back),
+    "quickstart.py": (events.the_quickstart_prints_a_request,),
     "event_driven.py": (events.files_start_runs,),
     "custom_source.py": (events.a_branch_is_built,),
     "pixi_s3.py": (pixi.an_export_arrives,),
