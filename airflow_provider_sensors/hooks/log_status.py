@@ -97,7 +97,7 @@ class _Lines:
                 if (status := match["status"]) is not None:
                     yield encode_entry(SINGLE if self.single else match["key"], status)
         self.position = list(self._tail.position)
-        self.note = "" if self._tail.exists else f"{self._tail.path} does not exist"
+        self.note = self._tail.note
 
 
 def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:

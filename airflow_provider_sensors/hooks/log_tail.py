@@ -48,7 +48,8 @@ class LogTail:
     def __init__(self, path: str, position: Position | None, from_end: bool = False) -> None:
         self.path = Path(path)
         self.position = position or Position(modified=time.time_ns())
-        self.exists = False
+        #: What may explain, after the pass, why an expected line has not come.
+        self.note = ""
         self._first = position is None
         self._from_end = from_end
 
@@ -57,11 +58,12 @@ class LogTail:
         try:
             with contextlib.ExitStack() as stack:
                 current = _open(self.path, stack)
-                self.exists = current is not None
                 if self._first and self._from_end and current:
                     self.position = _position(current, os.fstat(current.fileno()).st_size)
                 for file, offset in self._stretches(current, stack):
                     yield from self._read(file, offset)
+                if current is None:
+                    self.note = f"{self.path} does not exist"
         except PermissionError as error:
             if self._first:
                 raise ConfigurationError(f"The log cannot be read: {error}") from error
@@ -177,7 +179,7 @@ class LogTail:
         # Truncated meanwhile: the rest is in the copy, which only the old position can find.
         if _mark(file, status.st_size) != whole or (start and not _holds(file, self.position)):
             raise self._rotating()
-        self.position = position
+        self.position, self.note = position, "the last line has no line end yet" if rest else ""
 
 
 def _open(path: Path, stack: contextlib.ExitStack) -> IO[bytes] | None:

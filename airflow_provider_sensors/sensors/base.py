@@ -192,10 +192,8 @@ class CheckSensor(BaseSensorOperator):
             require_deferrable(hook)  # Again, as a template or another task's result may have brought in a secret.
         if len(so_far := wait.dumps()) > _TRIGGER_BYTES:
             self.log.info("This wait remembers too much for a trigger, so a worker makes the next look too")
-            trigger, method = (
-                CheckTrigger(pack(Alarm()), dataclasses.replace(wait, memo={}).dumps(), pause),
-                "look_again",
-            )
+            without_memo = dataclasses.replace(wait, memo={}).dumps()
+            trigger, method = CheckTrigger(pack(Alarm()), without_memo, pause), "look_again"
         else:
             check, pause = self.check_for_triggerer(check, wait, pause)
             so_far = wait.dumps()

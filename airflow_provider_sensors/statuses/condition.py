@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -140,6 +141,11 @@ def _slight_difference(one: Any, other: Any) -> str | None:
         return "type" if _loose(one) == _loose(other) else None
     if one.strip() == other.strip():
         return "surrounding white space"
+    if one.strip('"') == other.strip('"'):
+        return "surrounding quotes"
+    with contextlib.suppress(ValueError):
+        if datetime.fromisoformat(one) == datetime.fromisoformat(other):
+            return "how the time is written"
     return "letter case" if one.strip().casefold() == other.strip().casefold() else None
 
 

@@ -257,7 +257,7 @@ def test_a_copy_with_its_date_before_the_suffix_is_finished_and_another_log_is_l
 
 
 @pytest.mark.parametrize("sensor", [waiting, following])
-def test_each_look_says_that_the_log_is_missing(log, sensor):
+def test_each_look_says_that_the_log_is_missing_or_ends_within_a_line(log, sensor):
     harness = sensor(LogStatusHook(path=log.path, pattern=PATTERN))
     for _ in range(2):
         assert harness.poke() == []
@@ -265,6 +265,9 @@ def test_each_look_says_that_the_log_is_missing(log, sensor):
     log.write()
     assert harness.poke() == []
     assert "does not exist" not in harness.reason
+    append(log.path, "job a: done")
+    assert harness.poke() == []
+    assert "no line end yet" in harness.reason
 
 
 def test_what_is_no_text_log_is_explained(log, tmp_path):

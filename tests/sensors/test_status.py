@@ -55,6 +55,9 @@ def test_what_matches(status, target, result):
         ("null", [None], "type"),
         ("DONE", "done", "letter case"),
         ("done  ", "done", "surrounding white space"),
+        ('"done"', "done", "surrounding quotes"),
+        (dt.datetime(2027, 1, 2), dt.date(2027, 1, 2), "how the time is written"),
+        (dt.datetime(2027, 1, 2, 3, tzinfo=dt.UTC), "2027-01-02 03:00:00Z", "how the time is written"),
     ],
 )
 @pytest.mark.parametrize("argument", ["target_status", "failure_status", "from_status"])
