@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.sdk.bases.decorator import get_unique_task_id, task_decorator_factory
 
-from airflow_provider_sensors.pixi.source import describe
+from airflow_provider_sensors.pixi import arguments
 from airflow_provider_sensors.sensors.pixi import PixiSensor
 
 
@@ -17,14 +17,17 @@ class PixiDecoratedSensor(PixiSensor):
     custom_operator_name = "@task.pixi_sensor"
 
     def __init__(self, *, task_id: str, **kwargs: Any) -> None:
-        super().__init__(task_id=get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group")), **kwargs)
+        if not getattr(self, "_BaseOperator__from_mapped", False):  # Or the id is taken by this very task.
+            task_id = get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group"))
+        super().__init__(task_id=task_id, **kwargs)
 
 
 def pixi_sensor_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
     """Make a sensor of a function that runs in a Pixi environment. Takes the arguments of ``PixiSensor``."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        describe(function)  # Here too, since a mapped task is not built until it runs.
+        # Here too, since a mapped task is not built until it runs.
+        arguments.check(kwargs | {"python_callable": function})
         options = {"multiple_outputs": False, **kwargs}
         return task_decorator_factory(function, decorated_operator_class=PixiDecoratedSensor, **options)
 

@@ -45,7 +45,7 @@ class PixiCheck(Check):
     def __init__(self, *, job: str, on_worker: bool = False) -> None:
         self.job: dict[str, Any] = json.loads(zlib.decompress(base64.b64decode(job)))
         self._on_worker = on_worker
-        self._request: dict[str, Any] = self.job["request"] | {"preload": None}
+        self._request: dict[str, Any] = dict(self.job["request"])
         self._name = self._request["function"]["name"]
         self._deadline = Deadline()
         self._environment = Environment(self._deadline, **self.job["environment"])

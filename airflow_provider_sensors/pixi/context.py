@@ -13,7 +13,7 @@ from airflow_provider_sensors.pixi.scripts.runner import wanted
 _OF_TASK_INSTANCE = ("dag_id", "task_id", "map_index", "try_number")
 KEYS = (
     *_OF_TASK_INSTANCE,
-    *("conf", "params", "run_id", "partition_key", "test_mode"),
+    *("conf", "params", "run_id", "partition_key", "partition_date", "test_mode"),
     *("expanded_ti_count", "task_instance_key_str", "task_reschedule_count"),
     *("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz", "logical_date"),
     *("data_interval_start", "data_interval_end", "prev_data_interval_start_success"),

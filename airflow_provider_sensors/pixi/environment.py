@@ -154,7 +154,9 @@ class Environment:
             script, prefix = str(SCRIPTS / "install_pixi.py"), str(folder / "prefix")
             failure = f"There is no pixi on PATH. {_WAYS_TO_GET_PIXI} Fetching it failed"
             command = [sys.executable, "-P", script, channel, f"pixi {PIXI_VERSIONS}", prefix]
-            self._run(command, dict(os.environ), (), failure)
+            # The sensor's variables may name a proxy or certificates, but this Python is the worker's.
+            own = {name: value for name, value in variables.items() if not name.startswith("PYTHON")}
+            self._run(command, os.environ | own, (), failure)
             return {}
 
         self._build_once(folder, install)

@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from airflow_provider_sensors.pixi.scripts.runner import STALE
 
 #: A poke's result may have this many bytes, as it is sent.
 MAX_RESULT = 32 << 20
+#: Seconds for which a runner is used. Nothing tells what compiled code took from a file or the clock at its import.
+MAX_AGE = 300
 
 
 class Poker:
@@ -37,11 +40,12 @@ class Poker:
             stack.callback(self.process.close)
             self.close = stack.pop_all().close
         self._used = self._spent = False
+        self._started = time.monotonic()
 
     def poke(self, deadline: Deadline) -> tuple[int, dict[str, Any]] | None:
         """Return a poke's exit code and report, or None if it takes a new runner."""
         if self._used:
-            if self.process.has_ended() or self._spent:
+            if self.process.has_ended() or self._spent or time.monotonic() - self._started > MAX_AGE:
                 return None
             self._report.seek(0)
             self._report.truncate()

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
-import re
-from collections.abc import Callable, Container, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow.sdk import XComArg
-from airflow.sdk.log import redact  # type: ignore[attr-defined]
-
 from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.pixi import manifest, source, variables
+from airflow_provider_sensors.pixi import arguments, manifest, source
 from airflow_provider_sensors.pixi.context import json_context, plain
 from airflow_provider_sensors.pixi.scripts.runner import decode, encode
 from airflow_provider_sensors.sensors.base import CheckSensor
-from airflow_provider_sensors.waiting.deferrable import is_secret, leaves
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -27,17 +22,6 @@ if TYPE_CHECKING:
 
 #: Characters of a packed job that still fit, once encrypted, in the 64 KB that MySQL has for a trigger.
 MAX_DEFERRED_JOB = 46_000
-_INLINE = (
-    "dependencies",
-    "pypi_dependencies",
-    "requirements",
-    "channels",
-    "platforms",
-    "pypi_options",
-    "conda_pypi_map",
-)
-#: A login in a URL, or a conda token.
-_URL_TOKEN = re.compile(r"https?://[^/\s]*(@|/t/\w\w-[\w-]{20,}/)")
 _CACHES = ("pixi", "uv", "pip")
 
 
@@ -60,7 +44,7 @@ class PixiSensor(CheckSensor):
     :param lock_mode: Require an up-to-date lock file (``"locked"``), or use it as it is (``"frozen"``) (templated).
     :param dependencies: Inline conda packages, as match specs or as a manifest's table.
     :param pypi_dependencies: Inline PyPI packages, as pip's requirements or as a manifest's table (templated).
-    :param requirements: More of pip's requirements, or the path of a ``.txt`` file of them (templated).
+    :param requirements: More of pip's requirements, or paths of ``.txt`` files of them (templated).
     :param channels: Inline channels; conda-forge by default.
     :param platforms: Inline platforms; by default that of the machine.
     :param pypi_options: The inline ``[pypi-options]``, such as ``{"index-url": ...}``.
@@ -142,24 +126,26 @@ class PixiSensor(CheckSensor):
         self.pixi_cache_dir_variable = pixi_cache_dir_variable
         self.uv_cache_dir_variable = uv_cache_dir_variable
         self.pip_cache_dir_variable = pip_cache_dir_variable
-        self._check_call()
-        self._environment(rendered=False)
+        arguments.check(vars(self), complete=True)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        arguments.check(kwargs)  # Here too, since a mapped task is not built until it runs.
+        return super().partial(**kwargs)
 
     def make_check(self, context: Context) -> Check:
         from airflow_provider_sensors.pixi.check import PixiCheck, pack_job
 
-        try:
-            job = self._job(context)
-        except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
-            raise ConfigurationError(str(error)) from error
-        return PixiCheck(job=pack_job(job), on_worker=True)
+        with _as_configuration_error():
+            return PixiCheck(job=pack_job(self._job(context)), on_worker=True)
 
     def check_for_triggerer(self, check: Any, wait: Wait, pause: float) -> tuple[Check, float]:
         from airflow_provider_sensors.pixi.check import PixiCheck, pack_job
 
         context = {key: check.job["request"]["context"][key] for key in check.context_keys}
-        self._refuse_secrets(context, ConfigurationError)
-        job = pack_job(check.job | {"request": check.job["request"] | {"context": context}})
+        with _as_configuration_error():
+            arguments.refuse_secrets({"context": context}, None)
+        job = pack_job(check.job | {"request": check.job["request"] | {"context": context, "preload": None}})
         if len(job) > MAX_DEFERRED_JOB:
             raise ConfigurationError(
                 f"The function, its arguments and its context take {len(job):,} bytes when packed, and a trigger holds "
@@ -170,35 +156,11 @@ class PixiSensor(CheckSensor):
     def after_trigger(self, context: Context, wait: Wait, value: Any) -> Any:
         return decode(value, self.serializer == "pickle")
 
-    def _check_call(self) -> None:
-        source.describe(self.python_callable)
-        if self.serializer not in ("json", "pickle"):
-            raise ValueError(f'serializer must be "json" or "pickle"; got {self.serializer!r}.')
-        for name in ("env_vars", "env_from_variables", "env_from_connections"):
-            variables.check_names(name, getattr(self, name))
-        for reference in (self.env_from_connections or {}).values():
-            variables.split_reference(reference)
-        if self.deferrable:
-            stored = {name: getattr(self, name) for name in ("op_args", "op_kwargs", "env_vars", "pypi_options")}
-            for name in ("channels", "pypi_dependencies", "requirements"):
-                # Without the tables' keys: a package may well be called "tokenizers".
-                stored[name] = [text for _, text in leaves(getattr(self, name))]
-            self._refuse_secrets(stored, ValueError)
-
-    def _refuse_secrets(self, stored: dict[str, Any], error: type[Exception], masked: bool = False) -> None:
-        for name, value in leaves(stored):
-            if isinstance(value, str) and (
-                is_secret(name, value) or _URL_TOKEN.search(value) or (masked and redact(value) != value)
-            ):
-                raise error(
-                    f"{name!r} of {self.task_id} looks like a secret, and Airflow stores a trigger's arguments. Pass "
-                    f"it through env_from_connections, env_from_variables or pixi_conn_id, or drop deferrable=True."
-                )
-
     def _job(self, context: Context) -> dict[str, Any]:
         args, kwargs = list(self.op_args), dict(self.op_kwargs)
+        environment = self._environment()
         if self.deferrable:
-            self._refuse_secrets({"op_args": args, "op_kwargs": kwargs}, ConfigurationError, masked=True)
+            arguments.refuse_secrets({"op_args": args, "op_kwargs": kwargs}, environment["inline"], masked=True)
         # Airflow sets these on a worker only.
         about_the_run = {name: value for name, value in os.environ.items() if name.startswith("AIRFLOW_CTX_")}
         caches = {f"{tool.upper()}_CACHE_DIR": getattr(self, f"{tool}_cache_dir_variable") for tool in _CACHES}
@@ -208,8 +170,10 @@ class PixiSensor(CheckSensor):
                 "serializer": self.serializer,
                 "arguments": encode([args, kwargs], self.serializer == "pickle", plain),
                 "context": json_context(context, self.python_callable, args),
+                # How many imports to run ahead, at most. A process that makes one poke gains nothing by it.
+                "preload": 0 if self.deferrable or self.reschedule else None,
             },
-            "environment": self._environment(rendered=True),
+            "environment": environment,
             "env_vars": about_the_run | dict(self.env_vars or {}),
             "sources": {
                 "optional": {name: key for name, key in caches.items() if key},
@@ -222,24 +186,11 @@ class PixiSensor(CheckSensor):
             "skip_on_exit_code": [code for code in range(-64, 256) if code in (self.skip_on_exit_code or ())],
         }
 
-    def _environment(self, rendered: bool) -> dict[str, Any]:
-        """Return the arguments of an ``Environment``. Before rendering, only check what is known by then."""
-        paths = [name for name in ("pixi_project_path", "pixi_toml_path") if getattr(self, name) is not None]
-        inline = [name for name in _INLINE if getattr(self, name) is not None]
-        if len(paths) + bool(inline) != 1:
-            raise ValueError(
-                "Name the environment in exactly one way: pixi_project_path, pixi_toml_path, or inline dependencies, "
-                f"pypi_dependencies or requirements. Got {' and '.join(paths + inline) or 'none'}."
-            )
-        if inline and (self.environment or self.lock_mode):
-            raise ValueError("environment and lock_mode are for pixi_project_path or pixi_toml_path, not for inline.")
-        if (rendered or not _is_template(self.lock_mode)) and self.lock_mode not in (None, "", "locked", "frozen"):
-            raise ValueError(f'lock_mode must be "locked", "frozen" or None; got {self.lock_mode!r}.')
-        tables = self._inline_tables(rendered) if inline else None
-        if not rendered:
-            return {}
+    def _environment(self) -> dict[str, Any]:
+        """Return the arguments of an ``Environment``."""
+        tables = arguments.check_environment(vars(self), complete=True, locate=self._beside_dag)
         return {
-            "path": self._beside_dag(getattr(self, paths[0])) if paths else None,
+            "path": None if tables else self._beside_dag(self.pixi_project_path or self.pixi_toml_path or "."),
             "name": self.environment,
             "lock_mode": self.lock_mode,
             "inline": tables,
@@ -247,19 +198,6 @@ class PixiSensor(CheckSensor):
             "temporary": self.cleanup_temp_manifest and not self.env_cache_path,
             "binary": os.fspath(self.pixi_binary),
         }
-
-    def _inline_tables(self, rendered: bool) -> dict[str, Any]:
-        requirements = self.requirements
-        if isinstance(requirements, str) and requirements.lower().endswith(".txt") and "\n" not in requirements:
-            requirements = manifest.read_requirements(Path(self._beside_dag(requirements))) if rendered else None
-        return manifest.tables(
-            dependencies=self.dependencies,
-            pypi=[each for each in (self.pypi_dependencies, requirements) if rendered or not _is_template(each)],
-            channels=self.channels,
-            platforms=self.platforms,
-            pypi_options=self.pypi_options,
-            conda_pypi_map=self.conda_pypi_map,
-        )
 
     def _beside_dag(self, path: str | os.PathLike[str]) -> str:
         dag = self.get_dag()
@@ -270,5 +208,9 @@ def _text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _is_template(value: Any) -> bool:
-    return any(isinstance(leaf, XComArg) or "{{" in str(leaf) or "{%" in str(leaf) for _, leaf in leaves(value))
+@contextlib.contextmanager
+def _as_configuration_error() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
+        raise ConfigurationError(str(error)) from error

@@ -27,6 +27,8 @@ from tests.support.s3 import S3Server
 from tests.support.servers import until
 
 each_mode = pytest.mark.parametrize("mode", MODES)
+#: A rescheduled poke runs the same code as the first one of poke mode.
+on_worker_and_triggerer = pytest.mark.parametrize("mode", ["poke", "deferred"])
 
 
 def run(mode, function, between=None, context=None, **options):
@@ -81,7 +83,7 @@ def test_s3fs_sees_an_object_that_arrives_after_the_second_poke(mode, s3):
         assert "test-secret-key" not in stored_job(driver)
 
 
-@each_mode
+@on_worker_and_triggerer
 def test_pickled_values_travel_both_ways(mode, tmp_path):
     def double(marker, amount):
         done = marker.exists()
@@ -91,7 +93,7 @@ def test_pickled_values_travel_both_ways(mode, tmp_path):
     assert run(mode, double, op_args=[tmp_path / "marker", Decimal("1.5")], serializer="pickle") == {Decimal(3)}
 
 
-@each_mode
+@on_worker_and_triggerer
 def test_soft_fail_does_not_cover_an_exception(mode, tmp_path):
     with pytest.raises(PixiCallableError) as caught:
         run(mode, after_a_first_poke, op_args=[tmp_path / "marker", "{}[run_id]"], soft_fail=True)
@@ -102,14 +104,13 @@ def test_soft_fail_does_not_cover_an_exception(mode, tmp_path):
     assert "return eval(code)" in error.traceback
 
 
-@pytest.mark.parametrize("mode", ["poke", "deferred"])
 @pytest.mark.parametrize(("code", "options"), [("1 / 0", {"never_fail": True}), ("exit(7)", {"skip_on_exit_code": 7})])
-def test_skips(mode, tmp_path, code, options):
+def test_skips_in_the_triggerer(tmp_path, code, options):
     with pytest.raises(AirflowSkipException, match=next(iter(options))):
-        run(mode, after_a_first_poke, op_args=[tmp_path / "marker", code], **options)
+        run("deferred", after_a_first_poke, op_args=[tmp_path / "marker", code], **options)
 
 
-@each_mode
+@on_worker_and_triggerer
 def test_silent_fail_pokes_again(mode, tmp_path):
     file = tmp_path / "file"
     between = lambda pokes: pokes == 2 and file.write_text('{"is_done": true, "xcom_value": 1}')  # noqa: E731
@@ -123,7 +124,7 @@ def test_silent_fail_pokes_again(mode, tmp_path):
     assert run(mode, read, between, op_args=[file], silent_fail=True) == 1
 
 
-@each_mode
+@on_worker_and_triggerer
 def test_the_deadline_stops_a_hung_poke_and_all_that_it_started(mode, tmp_path, monkeypatch):
     def hang_later(marker, record):
         import os
@@ -198,10 +199,10 @@ def takes_anything(*_, **context):
 
 
 def test_a_secret_that_appears_at_run_time_is_not_deferred():
-    with pytest.raises(ConfigurationError, match="'password' of wait looks like a secret"):
+    with pytest.raises(ConfigurationError, match="'password' looks like a secret"):
         run("deferred", takes_anything, context={"params": {"password": "hunter22"}})
     mask_secret("found-by-a-macro")
-    with pytest.raises(ConfigurationError, match="'op_args' of wait looks like a secret"):
+    with pytest.raises(ConfigurationError, match="'op_args' looks like a secret"):
         run("deferred", takes_anything, context={"macro": "found-by-a-macro"}, op_args=["{{ macro }}"])
 
 

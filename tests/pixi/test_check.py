@@ -138,6 +138,7 @@ def test_the_context_fills_what_the_arguments_leave():
     context = {
         "ds": "2026-01-02",
         "run_id": "manual",
+        "partition_date": date(2026, 1, 4),
         "logical_date": datetime(2026, 1, 2, tzinfo=UTC),
         "dag_run": SimpleNamespace(conf={"a": 1}),
         "params": {"day": date(2026, 1, 3)},
@@ -148,7 +149,7 @@ def test_the_context_fills_what_the_arguments_leave():
     given = result_of(named, context, op_args=["first"], op_kwargs={"run_id": "mine"})
     assert given == ["first", "mine", when, {"a": 1}, params, "wait", "unset"]
     rest = {"run_id": "manual", "logical_date": when, "conf": {"a": 1}, "params": params, "task_id": "wait"}
-    assert result_of(everything, context, op_args=["first"]) == rest
+    assert result_of(everything, context, op_args=["first"]) == rest | {"partition_date": "2026-01-04"}
 
 
 def test_arguments_that_json_cannot_hold_name_the_fix():

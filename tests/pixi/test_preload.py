@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_sensors import PixiCallableError
+from airflow_provider_sensors.pixi import poker
 from airflow_provider_sensors.pixi.environment import Environment
 from tests.support.http import Server
 from tests.support.pixi import HOME
@@ -40,7 +41,13 @@ def install(monkeypatch, tmp_path):
         for library in Path(real_prefix(), "lib").glob("*.so*"):
             (prefix / "lib" / library.name).symlink_to(library)
         monkeypatch.setattr(Environment, "activate", lambda _, variables, __: variables | {"CONDA_PREFIX": scratch})
-        yield lambda name, text: (prefix / lib / f"site-packages/{name}.py").write_text(text)
+
+        def add(name, text):
+            file = prefix / lib / f"site-packages/{name}.py"
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(text)
+
+        yield add
 
 
 def look_at_library():
@@ -89,6 +96,11 @@ def test_a_file_read_at_import_is_read_again_when_it_changes(install, tmp_path, 
         ("file = open(os.__file__)", "keeps a file open"),
         ("import subprocess; helper = subprocess.Popen(['sleep', '900'])", "starts a process"),
         ("import socket; socket.create_connection(('127.0.0.1', {port})).close()", "uses the network"),
+        ("import subprocess; TOKEN = subprocess.check_output(['true'])", "starts a process"),
+        ("from datetime import date; TODAY = date.today()", "reads the clock"),
+        ("from time import time as read\nclass Defaults: since = (lambda: read())()", "reads the clock"),
+        ("import uuid; NAME = uuid.uuid4()", "draws random numbers"),
+        ("import random; generator = random.Random()", "draws random numbers"),
     ],
 )
 def test_an_import_that_a_fork_cannot_copy_runs_at_each_poke(install, tmp_path, caplog, code, objection):
@@ -135,6 +147,26 @@ def test_the_users_own_modules_run_at_each_poke_and_their_imports_once(install, 
         assert (len(set(library)), len(set(own))) == (1, 2)
         module.write_text(text.format("'edited'"))
         assert poke() == ["edited"]
+
+
+def test_the_callables_package_is_the_users_own_even_if_it_is_installed(install, tmp_path):
+    install("library", COUNTED)
+    install("checks/__init__", "")
+    install("checks/neighbour", COUNTED)
+    result = "dict(is_done=1, xcom_value=[library.LOADED_BY, checks.neighbour.LOADED_BY])"
+    install("checks/files", f"import library, checks.neighbour\ndef ready(): return {result}")
+    with pokes("checks.files:ready", pixi_project_path=tmp_path) as poke:
+        library, own = zip(poke(), poke(), strict=True)
+    assert (len(set(library)), len(set(own))) == (1, 2)
+
+
+def test_imports_run_again_after_a_while(install, tmp_path, monkeypatch):
+    install("library", "import logging, multiprocessing, random\n" + COUNTED)
+    with pokes(look_at_library, pixi_project_path=tmp_path) as poke:
+        first = poke()
+        assert poke() == first
+        monkeypatch.setattr(poker, "MAX_AGE", 0)
+        assert poke() != first
 
 
 def test_a_failed_import_is_the_callables_error_and_is_tried_again(install, tmp_path):

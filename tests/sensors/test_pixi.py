@@ -1,13 +1,14 @@
 """What PixiSensor and its decorator accept and refuse when a DAG is parsed."""
 
 import copy
+from pathlib import Path
 
 import pytest
 from airflow.sdk import DAG, TaskGroup, setup, task
 from airflow.sdk import task as aliased
 from airflow.serialization.serialized_objects import DagSerialization
 
-from airflow_provider_sensors import PixiSensor
+from airflow_provider_sensors import ConfigurationError, PixiSensor
 from airflow_provider_sensors.pixi.source import describe
 
 
@@ -32,6 +33,41 @@ def ready(**_):
 def test_refused(options, message):
     with pytest.raises(ValueError, match=message):
         PixiSensor(task_id="s", python_callable=ready, **options)
+    if options:  # A mapped sensor may get its environment from expand() or override().
+        with pytest.raises(ValueError, match=message):
+            PixiSensor.partial(task_id="s", python_callable=ready, **options)
+        with pytest.raises(ValueError, match=message):
+            task.pixi_sensor(**options)(ready)
+
+
+def test_a_mapped_sensor_has_its_callable_checked_and_keeps_its_id():
+    with DAG("dag"):
+        with pytest.raises(ValueError, match="cannot be a lambda"):
+            PixiSensor.partial(task_id="s", python_callable=lambda: True)
+        plain = PixiSensor.partial(task_id="s", python_callable=ready).expand(pixi_project_path=["a"])
+        decorated = task.pixi_sensor(requirements=[])(ready).expand(key=[1]).operator
+    assert plain.unmap({"pixi_project_path": "a"}).task_id == "s"
+    assert decorated.unmap({"op_kwargs": {"key": 1}}).task_id == "ready"
+
+
+@pytest.mark.parametrize("argument", ["requirements", "pypi_dependencies"])
+@pytest.mark.parametrize("value", ["requirements.txt", ["b", "requirements.txt"], [Path("requirements.txt")]])
+def test_a_requirements_file_is_never_taken_for_a_package(tmp_path, argument, value):
+    (tmp_path / "requirements.txt").write_text("a>=1\nb\n")
+    with DAG("dag") as dag:
+        sensor = PixiSensor(task_id="s", python_callable=ready, **{argument: value})
+    dag.fileloc = str(tmp_path / "dag.py")
+    assert sensor.make_check({}).job["environment"]["inline"]["pypi-dependencies"] == {"a": ">=1", "b": "*"}
+
+
+@pytest.mark.parametrize("requirements", ["{{ params.line }}", "{{ params.file }}"])
+def test_a_secret_in_a_rendered_requirement_or_a_file_is_not_deferred(tmp_path, requirements):
+    params = {"line": "a @ git+https://me:pw@example.org/a.git", "file": tmp_path / "requirements.txt"}
+    params["file"].write_text(params["line"])
+    sensor = PixiSensor(task_id="s", python_callable=ready, requirements=requirements, deferrable=True)
+    sensor.render_template_fields({"params": params})
+    with pytest.raises(ConfigurationError, match="'the inline environment' looks like a secret"):
+        sensor.make_check({})
 
 
 @pytest.mark.parametrize(
@@ -44,6 +80,8 @@ def test_refused(options, message):
         {"pypi_options": {"index-url": "https://me:pw@example.org/simple"}},
         {"channels": ["https://me:pw@example.org/channel"]},
         {"channels": ["https://example.org/t/ab-00000000-0000-0000-0000-000000000000/channel"]},
+        {"dependencies": ["https://me:pw@example.org/channel::a"]},
+        {"conda_pypi_map": {"conda-forge": "https://me:pw@example.org/map.json"}},
         {"pypi_dependencies": ["a @ git+https://me:pw@example.org/a.git"]},
     ],
 )
@@ -63,7 +101,8 @@ def test_templates_references_and_harmless_names_are_accepted():
             task_id="c",
             python_callable=ready,
             requirements=["s3fs=={{ params.version }}", "a @ git+ssh://git@example.org/a.git"],
-            pypi_dependencies={"tokenizers": "*"},
+            pypi_dependencies=["tokenizers==0.20", "google-auth==2.0"],
+            dependencies={"tiktoken": "*"},
             env_from_connections={"AWS_SECRET_ACCESS_KEY": "aws.password"},
             deferrable=True,
         )

@@ -14,11 +14,36 @@ import sys
 import warnings
 from collections.abc import Generator, Iterator
 from importlib.machinery import BuiltinImporter, PathFinder
+from types import FrameType
 from typing import Any
 
 _PREFIX = os.path.join(sys.prefix, "")
 _UNCHANGING = (_PREFIX, "/proc/", "/sys/", "/dev/")
 _stat = os.stat
+#: What a fresh process would do anew, by audit event or by the name of a built-in function.
+_OBJECTIONS = {
+    name: objection
+    for objection, names in {
+        "uses the network": "socket.connect socket.sendto socket.getaddrinfo socket.gethostbyname",
+        "starts a process": "subprocess.Popen os.system os.posix_spawn",
+        "reads the clock": "now utcnow today time time_ns localtime gmtime ctime asctime strftime clock_gettime "
+        "clock_gettime_ns monotonic monotonic_ns perf_counter perf_counter_ns",
+        "draws random numbers": "urandom getrandom getrandbits random seed",
+    }.items()
+    for name in names.split()
+}
+#: Modules whose own use of the clock or of chance, while they are imported, has no bearing on a poke's result.
+_HARMLESS = (
+    "logging.",  # The start of relativeCreated.
+    "random.",  # Seeded anew in each fork.
+    "numpy.random.",  # The same.
+    "multiprocessing.process.",  # The key that a process shares with its children.
+    "dateutil.parser.",  # The century of a year with two digits.
+    "aiohttp.",  # The latest date that a cookie can have, and the masks of web sockets.
+)
+
+#: Top-level packages that are the user's own even if they are installed.
+own_packages: set[str] = set()
 
 #: Yields import statements with their files, and returns whether the code that follows may be looked at too.
 Plan = Generator[tuple[ast.stmt, str], None, bool]
@@ -90,6 +115,8 @@ def _is_package(module: str) -> bool:
 
 def _installed(module: str) -> bool:
     top = module.partition(".")[0]
+    if top in own_packages:
+        return False
     spec = BuiltinImporter.find_spec(top) or PathFinder.find_spec(top)
     places = [] if spec is None else [spec.origin] if spec.origin else list(spec.submodule_search_locations or ())
     return bool(places) and all(place == "built-in" or place.startswith(_PREFIX) for place in places)
@@ -100,7 +127,7 @@ class Witness:
 
     def __init__(self) -> None:
         self._descriptors = set(os.listdir("/proc/self/fd"))
-        self._connected = False
+        self._objection: str | None = None
         self._listening = False
         # Installing a package changes one of these folders.
         installed = [_PREFIX + "conda-meta", *(folder for folder in sys.path if folder.endswith("site-packages"))]
@@ -116,16 +143,25 @@ class Witness:
         for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             supported.add(noted_stat)
         os.stat, self._listening = noted_stat, True
+        sys.setprofile(self._see)
         try:
             yield
         finally:
+            sys.setprofile(None)
             os.stat, self._listening = _stat, False
+
+    def _see(self, frame: FrameType, event: str, function: Any) -> None:
+        if event == "c_call" and function.__name__ in _OBJECTIONS:
+            while frame.f_back and frame.f_code.co_name != "<module>":
+                frame = frame.f_back
+            if not f"{frame.f_globals.get('__name__')}.".startswith(_HARMLESS):
+                self._objection = _OBJECTIONS[function.__name__]
 
     def _hear(self, event: str, args: tuple[Any, ...]) -> None:
         if not self._listening:
             return
-        if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo"):
-            self._connected = True
+        if event in _OBJECTIONS:
+            self._objection = _OBJECTIONS[event]
         elif event in ("open", "os.mkdir", "os.listdir", "os.scandir", "sqlite3.connect"):
             path = os.path.abspath(os.fsdecode(args[0])) if isinstance(args[0], str | bytes | os.PathLike) else _PREFIX
             key = path, event in ("os.listdir", "os.scandir")
@@ -139,8 +175,8 @@ class Witness:
 
     def objection(self) -> str | None:
         """Say why this process must not be forked, or return None."""
-        if self._connected:
-            return "uses the network"
+        if self._objection:
+            return self._objection
         if set(os.listdir("/proc/self/fd")) != self._descriptors:
             return "keeps a file open"
         with contextlib.suppress(ChildProcessError):

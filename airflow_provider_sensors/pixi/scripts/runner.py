@@ -56,6 +56,7 @@ class Runner:
             plan = preload.leading_imports(body, self.trees[-1][1], set(), name)
         else:
             module, _, attribute = name.partition(":")
+            preload.own_packages.add(module.partition(".")[0])
             plan = preload.module_imports(module, set(), attribute)
         with witness.listening():
             for done, (statement, file) in enumerate(itertools.islice(plan, self.request["preload"])):

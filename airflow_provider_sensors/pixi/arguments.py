@@ -1,0 +1,93 @@
+"""What a Pixi sensor refuses: when its DAG is parsed, and again once its templates are filled in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import XComArg
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
+
+from airflow_provider_sensors.pixi import manifest, source, variables
+from airflow_provider_sensors.waiting.deferrable import is_secret, leaves
+
+_PATHS = ("pixi_project_path", "pixi_toml_path")
+_PYPI = ("pypi_dependencies", "requirements")
+_TABLES = ("dependencies", "channels", "platforms", "pypi_options", "conda_pypi_map")
+#: A login in a URL, or a conda token.
+_URL_TOKEN = re.compile(r"https?://[^/\s]*(@|/t/\w\w-[\w-]{20,}/)")
+
+
+def check(given: Mapping[str, Any], complete: bool = False) -> None:
+    """Check a sensor's arguments before rendering. Those of a mapped one are not ``complete``: more may follow."""
+    if "python_callable" in given:
+        source.describe(given["python_callable"])
+    if given.get("serializer", "json") not in ("json", "pickle"):
+        raise ValueError(f'serializer must be "json" or "pickle"; got {given["serializer"]!r}.')
+    for name in ("env_vars", "env_from_variables", "env_from_connections"):
+        variables.check_names(name, given.get(name))
+    for reference in (given.get("env_from_connections") or {}).values():
+        variables.split_reference(reference)
+    tables = check_environment(given, complete)
+    if given.get("deferrable"):
+        refuse_secrets(given, tables)
+
+
+def check_environment(
+    given: Mapping[str, Any], complete: bool, locate: Callable[[str], str] | None = None
+) -> dict[str, Any] | None:
+    """
+    Return the tables of an inline manifest, or None for a project.
+
+    :param locate: Finds a requirements file. Without it, files and templates are left for later.
+    """
+    paths = [name for name in _PATHS if given.get(name) is not None]
+    inline = [name for name in (*_PYPI, *_TABLES) if given.get(name) is not None]
+    if not complete <= len(paths) + bool(inline) <= 1:
+        raise ValueError(
+            "Name the environment in exactly one way: pixi_project_path, pixi_toml_path, or inline dependencies, "
+            f"pypi_dependencies or requirements. Got {' and '.join(paths + inline) or 'none'}."
+        )
+    lock_mode = given.get("lock_mode")
+    if inline and (given.get("environment") or lock_mode):
+        raise ValueError("environment and lock_mode are for pixi_project_path or pixi_toml_path, not for inline.")
+    if (locate or not _is_template(lock_mode)) and lock_mode not in (None, "", "locked", "frozen"):
+        raise ValueError(f'lock_mode must be "locked", "frozen" or None; got {lock_mode!r}.')
+    if not inline:
+        return None
+    pypi = []
+    for packages in (given[name] for name in _PYPI if name in inline):
+        for each in packages if isinstance(packages, list | tuple) else [packages]:
+            if _is_file(each):
+                pypi.append(manifest.read_requirements(Path(locate(each))) if locate else None)
+            elif locate or not _is_template(packages):
+                pypi.append(each)
+    return manifest.tables(pypi=pypi, **{name: given.get(name) for name in _TABLES})
+
+
+def refuse_secrets(given: Mapping[str, Any], tables: dict[str, Any] | None, masked: bool = False) -> None:
+    """Refuse a secret in what a trigger would store, and with ``masked`` also a value that the log would hide."""
+    stored = {name: given.get(name) for name in ("op_args", "op_kwargs", "context")}
+    stored["env_vars"] = dict(given.get("env_vars") or {})
+    # Without the tables' keys: a package may well be called "tokenizers".
+    stored["the inline environment"] = [text for _, text in leaves(tables)]
+    for name, value in leaves(stored):
+        if isinstance(value, str) and (
+            is_secret(name, value) or _URL_TOKEN.search(value) or (masked and redact(value) != value)
+        ):
+            raise ValueError(
+                f"A value of {name!r} looks like a secret, and Airflow stores a trigger's arguments. Pass it through "
+                f"env_from_connections, env_from_variables or pixi_conn_id, or drop deferrable=True."
+            )
+
+
+def _is_file(value: Any) -> bool:
+    # Taken for a name, "requirements.txt" would install whatever PyPI has under it.
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and bool(re.fullmatch(r"(?i)[^-].*\.txt", value)))
+
+
+def _is_template(value: Any) -> bool:
+    return any(isinstance(leaf, XComArg) or "{{" in str(leaf) or "{%" in str(leaf) for _, leaf in leaves(value))
