@@ -153,10 +153,11 @@ def on_disk(count: int, layout: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
 
         def write(number: int, edition: int = 0) -> None:
-            path = Path(folder, LAYOUTS[layout](number))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(request(number, edition))
+            with open(f"{folder}/{LAYOUTS[layout](number)}", "wb", buffering=0) as file:
+                file.write(request(number, edition).encode())
 
+        for parent in {os.path.dirname(LAYOUTS[layout](number)) for number in range(count)}:
+            os.makedirs(f"{folder}/{parent}", exist_ok=True)
         for number in range(count):
             write(number)
         nested = "subfolder" in layout
@@ -164,7 +165,7 @@ def on_disk(count: int, layout: str) -> Iterator[Row]:
         race = Race(f"{count:,} files{layout}", count, write, folder_peer(folder, nested), path=folder, pattern=pattern)
         yield race.backlog()
         yield race.idle(2 if count >= 10_000 and not layout else 1)
-        yield from map(race.changed, sorted({1, count // 100}))
+        yield from map(race.changed, sorted({1, count // 100}) if count <= 10_000 else [count // 100])
         if count == 10_000:
             yield race.floor(folder)
         if count >= 10_000 and not layout:
