@@ -124,6 +124,7 @@ def test_an_admin_finds_the_page_in_airflow_and_dismisses_and_retries_keys(airfl
     expect(frame.locator("html")).to_have_attribute("data-mode", "dark")
     expect(frame.locator(".timeline a")).to_have_attribute("data-outcome", "failed")
 
+    assert frame.locator(".scrolls").evaluate("box => box.scrollWidth <= box.clientWidth"), "A button is out of view."
     frame.get_by_role("row").filter(has_text="lost.json").get_by_role("button", name="Dismiss").click()
     expect(frame.get_by_role("status")).to_be_visible()
     page.mouse.move(0, 0)
