@@ -54,8 +54,8 @@ class Poker:
         with contextlib.suppress(ConnectionError):
             self._control.send(b"!")
         code, answer = self.process.wait(deadline, self._control), b""
-        with contextlib.suppress(ConnectionError):
-            answer = self._control.recv(16)
+        with contextlib.suppress(ConnectionError, BlockingIOError):
+            answer = self._control.recv(16, socket.MSG_DONTWAIT)
         if answer == STALE:
             return None
         self._spent = not answer

@@ -115,12 +115,14 @@ class Process:
                 with contextlib.suppress(ConnectionError):
                     if code := self._lifeline.recv(16):
                         return int(code)
-                return self._keeper.wait() or 1
+                return self._reap() or 1
             if answered:
                 return None
 
     def has_ended(self) -> bool:
-        return self._keeper.poll() is not None
+        poll = select.poll()
+        poll.register(self._lifeline, select.POLLIN)
+        return bool(poll.poll(0))
 
     def stop(self) -> None:
         """Have everything killed, without waiting for it. Safe from any thread."""
@@ -134,8 +136,21 @@ class Process:
             self._lifeline.settimeout(5)  # A process that is stuck in the kernel dies when it can.
             while self._lifeline.recv(16):
                 pass
-            self._keeper.wait()
+            self._reap()
             self._log_output(to_the_end=True)
+
+    def _reap(self) -> int:
+        """Wait for the keeper. If it has been killed, kill what it kept: its session, and the children of that."""
+        if self._keeper.returncode is None and self._keeper.wait():
+            import psutil
+
+            for pid in psutil.pids():
+                with contextlib.suppress(OSError, psutil.Error):
+                    if os.getsid(pid) == self._keeper.pid:
+                        for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
+                            with contextlib.suppress(psutil.Error):
+                                process.kill()
+        return self._keeper.returncode
 
     def _log_output(self, to_the_end: bool) -> None:
         # One read empties the pipe, and a process that never stops writing cannot hold the wait here.

@@ -117,5 +117,6 @@ def run(quick: bool):
 
         stack.enter_context(mock.patch.object(Environment, "activate", return_value=activated))
         for work, function, args in [("trivial", trivial, []), ("s3fs exists", exists, [path])]:
-            ours = functools.partial(result_of, function, op_args=args, **S3FS)
-            yield Row(f"Pixi, first poke, {work}", *compare(ours, peer(function, args, activated, folder), rounds))
+            for label, mode in [("first poke", "poke"), ("rescheduled poke", "reschedule")]:
+                ours = functools.partial(result_of, function, op_args=args, mode=mode, **S3FS)
+                yield Row(f"Pixi, {label}, {work}", *compare(ours, peer(function, args, activated, folder), rounds))

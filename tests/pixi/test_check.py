@@ -6,17 +6,19 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors import ConfigurationError, PixiCallableError
 from airflow_provider_sensors.errors import SensorError
 from airflow_provider_sensors.pixi.poker import MAX_RESULT
-from tests.support.pixi_sensors import gone, pokes, recorded, result_of, sensor
+from tests.support.pixi_sensors import gone, hang, pokes, recorded, result_of, sensor
 from tests.support.servers import ROOT, until
 
 
@@ -85,6 +87,11 @@ def test_exits_and_signals(run):
     assert run("result = True") == (True, None)
 
 
+def test_a_file_left_open_is_written_out(run, tmp_path):
+    run(f"import sys; sys.kept = open({str(tmp_path / 'seen')!r}, 'a'); result = sys.kept.write('a')")
+    assert (tmp_path / "seen").read_text() == "a"
+
+
 def test_output_is_logged_and_is_never_the_result(run, caplog):
     caplog.set_level(logging.INFO)
     code = r"""
@@ -125,6 +132,19 @@ def test_nothing_outlives_a_killed_parent(tmp_path):
             until(record.exists, "the poke to start", timeout=200)
         finally:
             parent.kill()
+    assert gone(*recorded(record))
+
+
+def test_a_killed_keeper_fails_the_poke_and_leaves_nothing(tmp_path):
+    record = tmp_path / "pids"
+
+    def kill_the_keeper():
+        until(record.exists, "the poke to start", timeout=200)
+        psutil.Process(next(recorded(record))).parent().parent().kill()
+
+    threading.Thread(target=kill_the_keeper).start()
+    with pytest.raises(SensorError, match="killed by signal 9"):
+        result_of(hang, op_args=[record])
     assert gone(*recorded(record))
 
 

@@ -17,6 +17,7 @@ import contextlib
 import gc
 import importlib
 import inspect
+import io
 import itertools
 import json
 import os
@@ -133,9 +134,19 @@ class Runner:
                 signal.signal(signal.SIGALRM, lambda *_: os._exit(code))
                 signal.setitimer(signal.ITIMER_REAL, _EXIT_TIME)
                 atexit._run_exitfuncs()
+                flush_files()
             sys.stdout.flush()
         finally:
             os._exit(code & 0xFF)
+
+
+def flush_files() -> None:
+    """Write out the files that are still open, as an interpreter's own exit would. A pipe could block."""
+    for file in gc.get_objects():
+        if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                if file.seekable():
+                    file.flush()
 
 
 def parse_definition(source: str, file: str) -> ast.Module:
