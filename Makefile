@@ -23,7 +23,7 @@ help:
 demo: $(VENV)/.demo ## Run the examples through a real Airflow and tell what happens
 	@$(BIN)/python -m tests.demo
 
-up: $(VENV)/.demo ## Start a local Airflow with the examples and their sample sources
+up: $(VENV)/.up ## Start a local Airflow with the examples and their sample sources
 	@$(BIN)/python -m tests.demo.up $(ARGS)
 
 test: test-fast test-live ## Run the tests
@@ -63,7 +63,7 @@ $(BIN)/python: | $(UV)
 	$(UV) venv --quiet --python $(or $(shell command -v $(PYTHON)),$(PYTHON)) $(VENV)
 
 # One stamp per dependency group. Installing a group only adds to the environment.
-$(addprefix $(VENV)/.,demo test lint bench): $(VENV)/.%: pyproject.toml | $(UV) $(BIN)/python
+$(addprefix $(VENV)/.,demo up test lint bench): $(VENV)/.%: pyproject.toml | $(UV) $(BIN)/python
 	@echo "Installing the $* dependencies into $(VENV)"
 	@$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group $* $(PINS)
 	@touch $@

@@ -10,7 +10,7 @@ import socket
 import sys
 from pathlib import Path
 
-from tests.demo import sales
+from tests.demo import pixi, sales
 from tests.demo.stage import EXAMPLES, Stage, example_env, say
 from tests.support.deployment import Deployment
 from tests.support.servers import ROOT
@@ -27,9 +27,9 @@ Drop a request, and watch sales_report turn it into {sales}/reports/south.md:
 
 A file in {home}/event_driven/orders or scans starts a run through a watcher.
 Airflow's command line is {home}/airflow, as in `{home}/airflow sensors list`.
-Trigger status_http, status_log or status_custom in the UI to see them wait.
+Trigger status_http, status_log, status_custom or pixi_s3 in the UI to see them wait.
 
-Press Enter to release three AHN tiles and two blocks again, and to give the status examples what they wait for.
+Press Enter to release three AHN tiles and two blocks again, and to give those examples what they wait for.
 Press Ctrl-C to stop. Delete {home} to start afresh.
 """
 
@@ -49,7 +49,7 @@ def serve(home: Path, port: int) -> None:
     ) as deployment:
         airflow, stage = deployment.client, Stage(deployment.client)
         write_command(deployment)
-        with stage.publisher() as ahn, stage.status_samples() as samples:
+        with stage.publisher() as ahn, stage.status_samples() as samples, pixi.unfinished_export(stage) as export:
             stage.connect(samples.connections)
             for folder in ("orders", "scans"):
                 (home / "event_driven" / folder).mkdir(parents=True, exist_ok=True)
@@ -60,6 +60,7 @@ def serve(home: Path, port: int) -> None:
             say(GUIDE.format(url=airflow.url, passwords=airflow.passwords, request=json.dumps(sales.SOUTH), **where))
             for _ in sys.stdin:
                 samples.finish()
+                export()
                 say(f"Released {', '.join(ahn.rerelease_tiles() + ahn.rerelease_blocks())}.")
             signal.pause()
 
