@@ -9,7 +9,7 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors.changes.host import Host
-from airflow_provider_sensors.changes.report import Reporter, summary
+from airflow_provider_sensors.changes.report import IDLE, Reporter, summary
 from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.ledger import delivering, inbox, recording
@@ -155,7 +155,7 @@ class ChangeCheck(Check):
 
 def _delivered(batch: list[Any]) -> str:
     if not batch:
-        return "nothing to deliver"
+        return IDLE
     items = [item for chunk in batch for item in chunk] if isinstance(batch[0], list) else batch
     kinds = Counter(item["change"] for item in items)
     return "delivering " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())

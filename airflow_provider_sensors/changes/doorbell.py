@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from airflow_provider_sensors.changes import airflow_api
-from airflow_provider_sensors.changes.report import Reporter, summary
+from airflow_provider_sensors.changes.report import IDLE, Reporter, summary
 from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.ledger import inbox
 from airflow_provider_sensors.ledger.cursor import Cursor
@@ -81,4 +81,4 @@ class Doorbell(Check):
     def idle(self) -> Look:
         now, counts, due = time.time(), self.cursor.counts(), self.cursor.state.next_due()
         self.reporter.gauges(counts, now)
-        return Look(f"nothing to deliver; {summary(counts)}", again_in=None if due is None else due - now)
+        return Look(f"{IDLE}; {summary(counts)}", again_in=None if due is None else due - now)

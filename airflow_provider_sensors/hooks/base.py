@@ -114,12 +114,18 @@ def _holds_template(value: Any) -> bool:
     return any(is_template(str(leaf)) for _, leaf in leaves(value))  # As text, another task's result is one too.
 
 
+def _holds_secret(name: str) -> bool:
+    """Tell ``api_token`` from ``token_table``, which says where to look and so is part of a source's identity."""
+    last_word = re.split(r"[-_]", name)[-1].lower()
+    return is_secret_name(name) and (last_word in ("key", "string", "url", "header") or is_secret_name(last_word))
+
+
 def _stable(value: Any, text: Callable[[str], str]) -> Any:
     """Return ``value`` as JSON that is the same in every process: no addresses, no set order, no secrets."""
     if isinstance(value, SourceHook):
         return {"class": type(value).__name__, **value._shown(text=text)}
     if isinstance(value, dict):
-        return {str(key): "***" if is_secret_name(str(key)) else _stable(inner, text) for key, inner in value.items()}
+        return {str(key): "***" if _holds_secret(str(key)) else _stable(inner, text) for key, inner in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         items = [_stable(inner, text) for inner in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=repr)

@@ -79,8 +79,9 @@ def _retry_or_dismiss(cursor: Cursor, command: Command, now: float) -> None:
 
     if retry:
         cursor.retrying.edit(lambda item: msgspec.structs.replace(item, due=now) if named(item.key) else item)
-        if command.keys or command.pattern:
-            cursor.state.recalls.append(command)
+        queued = {item.key for pool in (cursor.retrying, cursor.quarantined) for item in pool}
+        if (finished := [key for key in command.keys if key not in queued]) or command.pattern:
+            cursor.state.recalls.append(msgspec.structs.replace(command, keys=finished))
     else:
         for pool in (cursor.waiting, cursor.retrying, cursor.following):
             pool.edit(lambda item: None if named(item.key) else item)

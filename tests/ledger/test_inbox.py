@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_provider_sensors import ChangeSensor
+from airflow_provider_sensors import ChangeSensor, PassingFault
 from airflow_provider_sensors.ledger import backup, inbox
 from airflow_provider_sensors.ledger.cursor import Cursor
 from airflow_provider_sensors.ledger.model import Command
@@ -78,3 +78,12 @@ def test_a_full_inbox_refuses_and_keeps_what_it_has(harness):
     with pytest.raises(ValueError, match="Too many keys"):
         inbox.post(harness.store, Command("retry", keys=["😀" * 100] * 60))
     assert keys(harness.poke()) == ["bad1"]
+
+
+def test_a_key_that_is_retried_while_the_source_is_down_is_delivered_once(harness, source):
+    source["raise"] = PassingFault("down")
+    inbox.post(harness.store, Command("retry", keys=["bad1", "good"]))
+    assert keys(harness.poke()) == ["bad1"]
+    harness.finish()
+    del source["raise"]
+    assert keys(harness.poke()) == ["good"]

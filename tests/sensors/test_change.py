@@ -210,3 +210,8 @@ def test_a_hook_that_hides_a_method_or_needs_a_worker_only_argument_is_refused(m
     monkeypatch.setattr(RootHook, "worker_only", ("root",))
     with pytest.raises(ValueError, match="needs a default"):
         sensor(RootHook("x"), deferrable=True)
+
+
+@pytest.mark.parametrize(("name", "same"), [("api_token", True), ("secret_key", True), ("secret_name", False)])
+def test_a_renewed_secret_is_the_same_source_but_an_argument_that_only_sounds_like_one_is_not(name, same):
+    assert (AnyHook(**{name: "a"}).source == AnyHook(**{name: "b"}).source) == same
