@@ -4,10 +4,12 @@ import argparse
 import contextlib
 import json
 import os
+import select
 import shlex
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from tests.demo import pixi, sales
@@ -42,6 +44,19 @@ def write_command(deployment: Deployment) -> None:
     script.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
 
 
+def presses_of_enter(deployment: Deployment) -> Iterator[None]:
+    """Go on for ever, input or not, unless a part of Airflow ends: that raises, with the end of its log."""
+    inputs = [sys.stdin]
+    while True:
+        for server in deployment.servers.values():
+            server.check()
+        if select.select(inputs, [], [], 1)[0]:
+            if sys.stdin.readline():
+                yield
+            else:
+                inputs.clear()
+
+
 def serve(home: Path, port: int) -> None:
     settings = {"core.parallelism": 4, "dag_processor.min_file_process_interval": 30}
     with Deployment(
@@ -58,11 +73,10 @@ def serve(home: Path, port: int) -> None:
                 airflow.unpause(dag_id)
             where = {"home": os.path.relpath(home), "sales": os.path.relpath(stage.sales)}
             say(GUIDE.format(url=airflow.url, passwords=airflow.passwords, request=json.dumps(sales.SOUTH), **where))
-            for _ in sys.stdin:
+            for _ in presses_of_enter(deployment):
                 samples.finish()
                 export()
                 say(f"Released {', '.join(ahn.rerelease_tiles() + ahn.rerelease_blocks())}.")
-            signal.pause()
 
 
 def main() -> None:

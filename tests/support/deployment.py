@@ -98,6 +98,8 @@ class Deployment:
 
                 self.postgres = stack.enter_context(Postgres())
                 self.settings["database.sql_alchemy_conn"] = self.postgres.uri
+            else:  # On a busy machine the scheduler would end when a write has waited SQLite's usual 5 s.
+                self.settings["database.sql_alchemy_conn"] = f"sqlite:///{self.home}/airflow.db?timeout=60"
             stack.callback(self._kill)
             self._start()
             self._stack = stack.pop_all()
