@@ -20,8 +20,9 @@ from airflow_provider_sensors.hooks.storage import Storage, within
 DEADLINE = 600
 #: A file written less than this many seconds ago can be written again without its time changing.
 SAME_MOMENT = 2
-#: "Not modified since" is also said of a file that was replaced by an older one, so it is believed only this long.
-DATE_LIFE = 3600
+#: Seconds for which "not modified" is believed. It is also said of a file that was replaced by an older one, and of
+#: one whose tag is weak or is made from a fixed time and the size, which a changed checksum does not change.
+VALIDATOR_LIFE = 3600
 
 
 class Validator(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -68,8 +69,7 @@ class WebFetcher:
                 return _fetched(reply.chunks, _validator(reply, now), reply.framed)
             assert known
             b"".join(reply.chunks)  # Frees the connection for the next request.
-            modified = known.modified if known.tag else reply.headers.get("Last-Modified", known.modified)
-            if (_place(reply), modified) == (known.place, known.modified):
+            if (_place(reply), reply.headers.get("Last-Modified", known.modified)) == (known.place, known.modified):
                 return None
         return self.fetch(None, now)
 
@@ -82,14 +82,17 @@ def _place(reply: Reply) -> str:
 
 
 def _validator(reply: Reply, now: float) -> Validator | None:
+    if not reply.framed:  # The body may be cut off, and "not modified" would then hide the rest.
+        return None
     modified = reply.headers.get("Last-Modified", "")
     written = http_time(modified)
     # nginx and others make the ETag from the time in seconds and the size, so it is no better than the date.
     if written is not None and (http_time(reply.headers.get("Date")) or time.time()) - written < SAME_MOMENT:
         return None
-    if 0 < len(tag := reply.headers.get("ETag", "")) <= 1000:
-        return Validator(tag, place=_place(reply))
-    return None if written is None else Validator(modified=modified, place=_place(reply), expires=now + DATE_LIFE)
+    tag = reply.headers.get("ETag", "")
+    if (not tag and written is None) or len(tag) + len(modified) > 1000:
+        return None
+    return Validator(tag, modified, _place(reply), now + VALIDATOR_LIFE)
 
 
 class FileFetcher:

@@ -84,9 +84,11 @@ class Scanner:
             again_in = None if saved.due is None else saved.due - now
             return Scan(version.dumps(), saved.total, again_in=again_in)
         old, rekey, doubtful = Snapshot.load(memory.load), key != saved.key, {}
-        diff = Diff(old, news.manifest, partitioner, rekey, memory.baseline)
-        wait = self._wait_for_last_line(old, news, diff, has_waited=overdue and version.content == saved.content)
-        if wait:
+        has_waited = overdue and version.content == saved.content
+        # One unended read does not make it the publisher's habit: the next may be cut in a worse place.
+        habit = news.manifest.open_end and (has_waited or not old.usually_ended)
+        diff = Diff(old, news.manifest._replace(open_end=habit), partitioner, rekey, memory.baseline)
+        if wait := self._wait_for_last_line(old, news, diff, has_waited):
             rest, last = cutoff.split_last_line(news.manifest)
             diff = Diff(old, rest._replace(open_end=old.notes.open_end), partitioner, rekey, memory.baseline)
             doubtful = dict.fromkeys(last.listing().good, _DOUBTFUL)
@@ -106,12 +108,11 @@ class Scanner:
         """Return the seconds for which the manifest must stay as it is before its last line is believed."""
         if not news.manifest.open_end or (end := cutoff.judge(old, news.manifest, diff)) is cutoff.End.WHOLE:
             return 0
-        usually_ended = bool(old.text) and not old.notes.open_end
-        if end is cutoff.End.CUT and usually_ended:
+        if end is cutoff.End.CUT and old.usually_ended:
             raise PassingFault(f"{self._label} is cut off in the middle of a line")
         if end is cutoff.End.CUT or not news.framed:
             return math.inf
-        return DOUBT_TIME if not has_waited and (usually_ended or news.size % _WRITE_BUFFER == 0) else 0
+        return DOUBT_TIME if not has_waited and (old.usually_ended or news.size % _WRITE_BUFFER == 0) else 0
 
     def _look(self, known: Version, now: float) -> tuple[Version, _News | None]:
         """Return the present version and, if its entries may differ from those of ``known``, the manifest."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
-import re
 
 from airflow_provider_sensors.manifests import lines
 from airflow_provider_sensors.manifests.diff import Diff
+from airflow_provider_sensors.manifests.entries import is_hex
 from airflow_provider_sensors.manifests.reading import Manifest
 from airflow_provider_sensors.manifests.snapshot import Snapshot
+
+#: How many bytes above the last line are searched for its neighbour.
+_NEARBY = 4096
 
 
 class End(enum.Enum):
@@ -16,7 +19,7 @@ class End(enum.Enum):
     WHOLE = enum.auto()
     #: It is the start of an entry that the manifest had, or its checksum is shorter than its neighbour's.
     CUT = enum.auto()
-    #: It adds a name that nothing vouches for.
+    #: Nothing vouches for its name, or for the length of its checksum.
     NEW = enum.auto()
 
 
@@ -30,21 +33,38 @@ def judge(old: Snapshot, manifest: Manifest, diff: Diff) -> End:
     rest, last = split_last_line(manifest)
     vanished = [name for name in diff.was if name not in diff.now]
     if not (entries := last.listing().good):
-        stump = last.text.strip()
-        begun = manifest.form == lines.ROWS or re.search(rb"[0-9a-fA-F]{6}$", stump[-6:]) or stump in old.text
-        return End.CUT if vanished and stump and begun and not old.notes.open_end else End.WHOLE
+        return End.CUT if old.usually_ended and vanished and _is_stump(last, old, vanished) else End.WHOLE
     ((name, checksum),) = entries.items()
-    if diff.now.get(name) != checksum or diff.was.get(name) == checksum:
+    was = diff.was.get(name, "")
+    if diff.now.get(name) != checksum or was == checksum:
         return End.WHOLE  # It changes nothing.
-    # In "sums" the checksum comes first or is labelled, so a short one has shown already.
-    others = [diff.was[name]] if name in diff.was else split_last_line(rest)[1].listing().good.values()
-    if manifest.form != "sums" and any(len(other) > len(checksum) and _is_hex(other) for other in others):
+    resized = len(checksum) != len(was)
+    if resized and _is_short(checksum, was, rest):
         return End.CUT
     # From a publisher who never ends the last line, a name that merely starts like one that went is no evidence.
-    if any(each.startswith(name) and (not old.notes.open_end or diff.was[each] == checksum) for each in vanished):
+    if any(each.startswith(name) and (old.usually_ended or diff.was[each] == checksum) for each in vanished):
         return End.CUT
-    return End.WHOLE if name in diff.was else End.NEW
+    return End.NEW if not was or (resized and old.usually_ended) else End.WHOLE
 
 
-def _is_hex(checksum: str) -> bool:
-    return len(checksum) >= 8 and not checksum.strip("0123456789abcdef")
+def _is_stump(last: Manifest, old: Snapshot, vanished: list[str]) -> bool:
+    """Tell the start of an entry from a footer, or from an entry that has no checksum yet."""
+    if last.form == lines.ROWS:
+        name = next(iter(last.listing().odd), "")
+        return any(each.startswith(name) for each in vanished)
+    if not (stump := last.text.strip()) or last.text in old.text:
+        return False
+    if old.text.startswith(stump) or b"\n" + stump in old.text:
+        return True
+    text = stump.decode(errors="replace")
+    return is_hex(text.lower()) or (is_hex(text[-8:].lower()) and any(name in text for name in vanished))
+
+
+def _is_short(checksum: str, was: str, rest: Manifest) -> bool:
+    if len(was) >= 8 and was.startswith(checksum):
+        return True
+    if rest.form == "sums":  # The checksum comes first or is labelled, so a short one has shown already.
+        return False
+    above = rest._replace(text=rest.text[rest.text.rfind(b"\n", 0, -_NEARBY) + 1 :]).listing().good
+    expected = next(reversed(above.values()), was)
+    return len(expected) > len(checksum) and is_hex(expected)

@@ -46,6 +46,9 @@ class Diff:
         self._keys: dict[str, str] = {}
         self._note_repeats(after)
         lost = [name for name, said in before.odd.items() if len(said) > 1 and self._only_lost(name, before, after)]
+        # What was held for that reason stays so when its other line is merely written anew.
+        same = [name for name, kept in held.items() if kept and self.was.get(name, "") == self.now.get(name)]
+        lost += filterfalse(old.notes.unkeyed.__contains__, same)
         override(self.was, held)
         others = old.notes.total - len(self.was)
         self._hold_back(after, lost)

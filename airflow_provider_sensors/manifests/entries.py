@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 #: The algorithm that a hex checksum without a label is taken to be, by its length.
 USUAL = {8: "CRC32", 16: "XXH64", 32: "MD5", 40: "SHA1", 48: "TIGER", 56: "SHA224", 64: "SHA256", 96: "SHA384"}
 USUAL[128] = "SHA512"
 ALGORITHM = r"(?i:md5|sha[\d_/-]{1,7}|blake[\w-]{1,6}|crc32c?|xxh\d{1,3})"
 MAX_TEXT = 4096
+SHORTEST_DIGEST = 32
 #: A cell or JSON value that can only be a checksum.
 CHECKSUM = re.compile(rf"(?:{ALGORITHM}[:=])?(?:[0-9a-fA-F]{{8}}){{4,16}}")
 
 _HEX = re.compile(rf"(?:({ALGORITHM})[:=])?([0-9a-fA-F]+)")
-_NOT_YET = frozenset({"", "-", "--", "?", "n/a", "na", "nan", "none", "null", "pending", "tbd", "todo", "unknown"})
+_NOT_YET = frozenset({"", "?", "n/a", "na", "nan", "none", "null", "pending", "tbd", "todo", "unknown"})
 
 
 class Odd(NamedTuple):
@@ -38,12 +39,26 @@ def value_of(text: str, algorithm: str = "") -> Value:
     text = text.strip()
     if match := _HEX.fullmatch(text):
         text, algorithm = match[2].lower(), match[1] or algorithm
-    elif text.lower() in _NOT_YET:
+    elif text.lower().strip("-:") in _NOT_YET:
         return ""
     if problem := text_problem(text):
         return Odd(problem=f"its checksum {problem}")
     algorithm = algorithm.upper().replace("SHA2-", "SHA").replace("-", "")
     return Odd(text, algorithm) if algorithm and algorithm != USUAL.get(len(text)) else text
+
+
+def is_hex(text: str) -> bool:
+    return len(text) >= 8 and not text.strip("0123456789abcdef")
+
+
+def among_digests(cell: Any) -> Any:
+    """
+    Return a cell that stands among whole digests, or False if it is other text: a total, a date, an error.
+
+    Only one that is short or holds a space can be such text, which a caller in a hurry may test first.
+    """
+    text = str(cell).strip()
+    return cell if cell is None or (len(text) >= SHORTEST_DIGEST and " " not in text) or not value_of(text) else False
 
 
 def text_problem(text: str) -> str | None:

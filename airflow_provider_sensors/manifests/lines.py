@@ -13,14 +13,14 @@ from typing import Any
 
 import msgspec
 
-from airflow_provider_sensors.manifests.entries import ALGORITHM, USUAL, Columns, Odd, Value, tidy, value_of
+from airflow_provider_sensors.manifests.entries import ALGORITHM, USUAL, Columns, Odd, Value, is_hex, tidy, value_of
 
 ROWS = "rows"
 _H = "[0-9a-fA-F]"
 _LABEL = rf"(?:(?P<label>{ALGORITHM}):)?"
-_GAP = r"(?:[ \t]\*|[ \t]++)"
+_GAP = r"(?! \| )(?:[ \t]\*|[ \t]++)"
 # "Request id: 1f0c..." is prose, so a name before a colon has no spaces.
-_NAME_FIRST = r"(?![#;])(?P<name>\S+(?=:[ \t])|\S(?:.*[^\s:=])?)(?::|[ \t]+=)?[ \t]++"
+_NAME_FIRST = r"(?![#;])(?P<name>\S+(?=:[ \t])|\S(?:.*[^\s:=,;|])?)(?::|[ \t]+=)?[ \t]++"
 _FORMS = {
     # GNU, BagIt; BSD tag, OpenSSL
     "sums": [
@@ -178,6 +178,10 @@ def _rows(part: bytes) -> Columns:
 
 
 def _cell(checksum: object) -> Value:
-    if checksum is None or type(checksum) in (str, int):
-        return value_of("" if checksum is None else str(checksum))
-    return Odd(problem=f"its checksum is a {type(checksum).__name__}, not text")
+    if checksum is False:
+        return Odd(problem="what stands in the place of its checksum is not one")
+    if checksum is not None and type(checksum) not in (str, int):
+        return Odd(problem=f"its checksum is a {type(checksum).__name__}, not text")
+    value = value_of("" if checksum is None else str(checksum))
+    odd_length = isinstance(value, str) and len(value) > 32 and len(value) not in USUAL
+    return _whole(str(value), "") if odd_length and is_hex(str(value)) else value

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 import re
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
@@ -73,7 +75,7 @@ class Partitioner:
 
 def _outline(value: Any, depth: int) -> str:
     """Describe code and the plain values that it reads, down to ``depth`` levels."""
-    if value is None or isinstance(value, str | bytes | int | float | range):
+    if value is None or isinstance(value, str | bytes | int | float | range | operator.itemgetter):
         return repr(value)
     if isinstance(value, re.Pattern):
         return repr((value.pattern, value.flags))
@@ -84,17 +86,24 @@ def _outline(value: Any, depth: int) -> str:
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
         code = value.__code__
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [*_parts(code), *(value.__defaults__ or ()), *cells, *map(value.__globals__.get, code.co_names)]
+        parts = [*_parts(code), *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # The variable was never set.
+                parts.append(cell.cell_contents)
+        return [*parts, *map(value.__globals__.get, code.co_names)]
     if isinstance(value, CodeType):
         return [value.co_code, *value.co_consts, *value.co_names]
     if isinstance(value, functools.partial):
         return [value.func, *value.args, value.keywords]
     if isinstance(value, MethodType):
-        return [value.__func__]
+        return [value.__func__, *getattr(value.__self__, "__dict__", {}).values()]
     if isinstance(value, dict):
         return [*value, *value.values()]
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
+    if not callable(value):
+        return []
+    if isinstance(value.__call__, MethodType):
+        return _parts(value.__call__)
     # The methods of built-in objects, as in ``table.get``.
-    return [getattr(value, "__name__", None), getattr(value, "__self__", None)] if callable(value) else []
+    return [getattr(value, "__name__", None), getattr(value, "__self__", None)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import io
 import json
@@ -20,6 +21,8 @@ from airflow_provider_sensors.plain import one_line
 _SAMPLES = (2 << 10, 32 << 10, 1 << 20)
 _JSON = re.compile(rb'\s*+(?:\{\s*+["}]|\[\s*+[\[{"\]])')
 _CHECKSUM_CELL = re.compile(r'[,;|\t] ?"?[0-9a-fA-F]{32}|[,;|\t](?<=[0-9a-fA-F]{31}[0-9a-fA-F"].)')
+# Three cells would pass for a checksum and a name with a tab in it. In a Pooch registry the third is a URL.
+_TABBED = re.compile(r"(?m)^[^\t\n]++\t[^\t\n]++\t(?!\w++://)\S")
 _MARKUP = re.compile(rb"\s*+<[!?A-Za-z]")
 _SIGNED = re.compile(rb"(?m)^-----BEGIN PGP SIGNED MESSAGE-----[ \t]*\n(?:\w+: .*\n)*")
 
@@ -73,7 +76,8 @@ def _read_text(text: bytes, options: Options) -> Manifest:
         sample = text[: text.rfind(b"\n", 0, size) + 1].decode(errors="replace")
         # The smallest sample is enough only for the surest signs: a header above checksums, or GNU and tagged lines.
         glance = size == _SAMPLES[0] < len(text)
-        if (not glance or _CHECKSUM_CELL.search(sample)) and (table := find_table(sample, *fields, headless=False)):
+        tabbed = "\t" in sample and len(_TABBED.findall(sample)) * 2 > sample.count("\n")
+        if (not glance or _CHECKSUM_CELL.search(sample)) and (table := find_table(sample, *fields, headless=tabbed)):
             return _from_table(text, table)
         form = lines.detect(sample)
         if form and not any(fields) and (form == "sums" or not glance):
@@ -108,8 +112,11 @@ def _unzipped(body: bytes, limit: int) -> bytes:
 
 
 def _utf8(body: bytes, encoding: str | None) -> bytes:
-    encoding = encoding or json.detect_encoding(body)  # By its byte-order mark.
-    return body if encoding == "utf-8" else body.decode(encoding, "replace").removeprefix("\ufeff").encode()
+    marked = json.detect_encoding(body)  # By its byte-order mark, which is surer than the argument.
+    encoding = marked if marked != "utf-8" else encoding or marked
+    text = body if encoding == "utf-8" else body.decode(encoding, "replace").encode()
+    # Files that were joined keep their marks. One byte is found much faster than three.
+    return text.replace(b"\n" + codecs.BOM_UTF8, b"\n") if b"\xef" in text else text
 
 
 def _unsigned(text: bytes) -> bytes:

@@ -25,6 +25,7 @@ class Notes(msgspec.Struct):
 
     format: int = FORMAT
     form: str = "sums"
+    #: The publisher leaves the last line without a line end.
     open_end: bool = False
     #: How many entries are tracked.
     total: int = 0
@@ -58,6 +59,11 @@ class Snapshot:
     notes: Notes = field(default_factory=Notes)
     #: The last good checksum of an entry that has none now, or None for one that is not tracked.
     held: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def usually_ended(self) -> bool:
+        """Whether the publisher is known to end the last line."""
+        return bool(self.text) and not self.notes.open_end
 
     @classmethod
     def load(cls, load: Callable[[str], bytes | None]) -> Snapshot:

@@ -10,7 +10,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.manifests.entries import ALGORITHM, CHECKSUM, USUAL, value_of
+from airflow_provider_sensors.manifests.entries import (
+    ALGORITHM,
+    CHECKSUM,
+    SHORTEST_DIGEST,
+    USUAL,
+    among_digests,
+    value_of,
+)
 from airflow_provider_sensors.plain import one_line
 
 _HASHDEEP = "%%%% "
@@ -31,6 +38,8 @@ class Table(NamedTuple):
     sums: list[int]
     #: The name column's heading, to pass over a header that is repeated.
     heading: str | None
+    #: Whether the strongest column holds whole digests, so that other text in it is no checksum.
+    digests: bool
 
 
 def find_table(sample: str, name_field: str | None, checksum_field: str | None, headless: bool) -> Table | None:
@@ -48,14 +57,16 @@ def find_table(sample: str, name_field: str | None, checksum_field: str | None, 
         data = [row for row in filled if len(row) > 1]
         if len(data) * 2 >= len(filled) and (sums := _checksum_columns(header, data, checksum_field)):
             name = _name_column(header, data, sums, name_field)
-            return Table(delimiter, skip, name, sums, header[name] if header else None)
+            cells = list(filter(value_of, _cells(data, sums[0])))
+            digests = sum(map(bool, map(CHECKSUM.fullmatch, cells))) * 2 >= len(cells) > 0
+            return Table(delimiter, skip, name, sums, header[name] if header else None, digests)
     return None
 
 
-def read_table(text: bytes, table: Table) -> Iterator[tuple[str, str]]:
+def read_table(text: bytes, table: Table) -> Iterator[tuple[str, str | bool]]:
     """Yield the name and checksum of each row."""
     name, (best, *others), heading = table.name, table.sums, table.heading
-    width = max(name, *table.sums) + 1
+    width, digests = max(name, *table.sums) + 1, table.digests
     try:
         for row in islice(_reader(text, table.delimiter), table.skip, None):
             if len(row) < width:
@@ -66,7 +77,8 @@ def read_table(text: bytes, table: Table) -> Iterator[tuple[str, str]]:
             if row[0][:1] == "#" and not CHECKSUM.fullmatch(checksum):
                 continue
             if (cell := row[name].strip()) != heading or CHECKSUM.fullmatch(checksum):
-                yield cell, checksum
+                suspect = digests and (len(checksum) < SHORTEST_DIGEST or " " in checksum) and checksum is row[best]
+                yield cell, among_digests(checksum) if suspect else checksum
     except csv.Error as error:
         raise PassingFault(f"a table that is cut off or damaged ({error})") from None
 

@@ -158,3 +158,33 @@ def test_the_shortcuts_agree_with_the_patterns(monkeypatch):
         assert list(lines.parse(text, "sums")) == parts
         for name in parts[0][0]:
             assert name in dict(lines.search(text, "sums", {name, *"vwxyz"}))
+
+
+@pytest.mark.parametrize("write", ["{0}, {1}\n", "{0} | {1}\n", "{1} | {0}\n", "{0}\t12\t{1}\n", "{1}\t12\t{0}\n"])
+def test_a_table_with_no_header_leaves_no_other_cell_in_a_name(write):
+    assert listing("".join(write.format(*entry) for entry in CLEAN.items())).good == CLEAN
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8", "cp1252"])
+def test_files_that_were_joined_with_their_byte_order_marks(encoding):
+    joined = b"".join(line.encode("utf-8-sig") for line in TEXTS["gnu"].splitlines(keepends=True))
+    assert listing(joined, encoding=encoding).good == CLEAN
+
+
+@pytest.mark.parametrize(
+    "cell", ["2", "#N/A", "2024-05-01T10:00:00Z", "computed by the nightly job, in an hour", A[:-1]]
+)
+def test_other_text_among_checksums_is_rejected(cell):
+    table = f'name,sha256\none.laz,{A}\n{N},{B}\nother,"{cell}"\n'
+    for text in (table, json.dumps({"other": cell, **CLEAN})):
+        found = listing(text)
+        assert (found.good, list(found.problems)) == (CLEAN, ["other"])
+
+
+def test_the_rule_under_a_header_is_no_entry():
+    found = listing(f"| File | SHA-256 |\n|:---|---|\n| one.laz | {A} |\n| {N} | {B} |\n")
+    assert (found.good, found.problems) == (CLEAN, {})
+
+
+def test_the_etag_of_an_upload_in_parts_stands_among_checksums():
+    assert listing(f"key,etag\na,{MD5}\nb,{MD5}\nc,{MD5}-12\n").good["c"] == f"{MD5}-12"

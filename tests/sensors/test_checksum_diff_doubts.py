@@ -1,0 +1,76 @@
+"""Sources that mislead: downloads that stop early, and validators that lie."""
+
+import pytest
+
+from tests.sensors.test_checksum_diff import LONG_AGO, A, B, C, Watch, sums
+from tests.support.http import Answer, Server
+
+
+@pytest.fixture
+def watching():
+    with Server() as server:
+        yield lambda first=None, **arguments: Watch(server, first, fault_timeout=1e9, **arguments)
+
+
+def test_the_tag_of_a_body_with_no_stated_length_is_not_kept(watching):
+    watch, text = watching(sums(x=A, y=A)), sums(x=A, y=B)
+    whole = {"headers": {"ETag": '"2"'}, "framing": "close"}
+    assert watch.after(Answer(text, cut_at=len(text) // 2, **whole)) == {}
+    assert watch.after(Answer(text, **whole)) == {"y": "modified"}
+
+
+@pytest.mark.parametrize("tag", ['"time-and-size"', 'W/"1"'])
+def test_a_tag_is_not_believed_for_ever(watching, tag):
+    watch = watching(Answer(sums(x=A), headers={"ETag": tag}))
+    watch.advance(3601)
+    assert watch.after(Answer(sums(x=B), headers={"ETag": tag})) == {"x": "modified"}
+
+
+def test_a_tag_is_not_believed_against_the_date(watching):
+    watch = watching(Answer(sums(x=A), headers={"ETag": '"1"', "Last-Modified": LONG_AGO}))
+    later = {"ETag": '"1"', "Last-Modified": LONG_AGO.replace("2001", "2007")}
+    assert watch.after(Answer(sums(x=B), headers=later)) == {"x": "modified"}
+
+
+@pytest.mark.parametrize(
+    ("old", "more", "keys"),
+    [
+        (sums(x=A), sums(young=B, younger=C), ["young", "younger"]),
+        (f"md5,name\n{A},x\n", f"{B},young\n{C},younger\n", ["young", "younger"]),
+        (f"x {A}\ny {A}\n", f"x {B * 2}\ny {C * 2}\n", ["x", "y"]),
+    ],
+    ids=["sums", "table", "second algorithm"],
+)
+def test_a_file_that_grows_byte_by_byte_invents_nothing(watching, old, more, keys):
+    watch = watching(old)
+    assert [key for size in range(len(more) + 1) for key in watch.after(old + more[:size])] == keys
+
+
+def test_a_checksum_that_is_not_hex_is_not_cut_short(watching):
+    good = "key,etag\nx,AbC/+Q==\ny,XyZ/+w==\n"
+    watch = watching(good)
+    assert [watch.after(text) for text in (good[:-4], good)] == [{}, {}]
+
+
+def test_a_first_read_compares_the_last_checksum_with_one_above_a_comment(watching):
+    assert watching().after(f"x {A * 2}\n# more\n\ny {(B * 2)[:40]}") == {"x": "added"}
+
+
+def test_a_move_to_a_shorter_algorithm_reaches_the_unended_last_line(watching):
+    watch = watching(f"x {A * 2}\ny {A * 2}")
+    assert watch.after(f"x {B}\ny {C}") == {"x": "modified", "y": "modified"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(sums(x=A, y=A), sums(x=B) + "made 20240501"), (f"name,md5\nx,{A}\ny,{A}\n", f"name,md5\nx,{B}\nlater,")],
+    ids=["footer", "no checksum yet"],
+)
+def test_an_unended_last_line_that_is_no_stump_blocks_nothing(watching, old, new):
+    assert watching(old).after(new) == {"x": "modified"}
+
+
+def test_a_lost_algorithm_stays_no_change(watching):
+    watch = watching(sums(x=A) + sums(x=B * 2))
+    texts = [sums(x=A), sums(x=A.upper()), {"x": A}, {"x": C}]
+    assert [watch.after(text) for text in texts] == [{}, {}, {}, {"x": "modified"}]
