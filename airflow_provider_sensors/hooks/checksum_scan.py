@@ -25,6 +25,7 @@ from airflow_provider_sensors.plain import one_line
 DOUBT_TIME = 60
 #: A program that is still writing has written a whole number of these.
 _WRITE_BUFFER = 4096
+_NOTICE_BYTES = 1024
 _DOUBTFUL = "it is on the last line, which has no line end and may be cut off"
 
 
@@ -88,6 +89,7 @@ class Scanner:
         # One unended read does not make it the publisher's habit: the next may be cut in a worse place.
         habit = news.manifest.open_end and (has_waited or not old.usually_ended)
         diff = Diff(old, news.manifest._replace(open_end=habit), partitioner, rekey, memory.baseline)
+        self._refuse_notice(old, news.manifest, diff)
         if wait := self._wait_for_last_line(old, news, diff, has_waited):
             rest, last = cutoff.split_last_line(news.manifest)
             diff = Diff(old, rest._replace(open_end=old.notes.open_end), partitioner, rekey, memory.baseline)
@@ -103,6 +105,13 @@ class Scanner:
             again_in=again_in,
             note="" if notes.total or not partitioner else "partition_key gives no entry a key",
         )
+
+    def _refuse_notice(self, old: Snapshot, manifest: Manifest, diff: Diff) -> None:
+        """A few lines such as "Closed until 20240501" read as a list. They do not replace a list in another form."""
+        loose = manifest.form not in (old.notes.form, "sums", lines.ROWS) and len(manifest.text) < _NOTICE_BYTES
+        if loose and diff.was and diff.was.keys().isdisjoint(diff.now):
+            start = one_line(manifest.text.decode(errors="replace").strip().splitlines()[0], 60)
+            raise PassingFault(f"{self._label} is a short text with none of its entries, starting {start!r}")
 
     def _wait_for_last_line(self, old: Snapshot, news: _News, diff: Diff, has_waited: bool) -> float:
         """Return the seconds for which the manifest must stay as it is before its last line is believed."""

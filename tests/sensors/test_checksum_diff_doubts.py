@@ -74,3 +74,13 @@ def test_a_lost_algorithm_stays_no_change(watching):
     watch = watching(sums(x=A) + sums(x=B * 2))
     texts = [sums(x=A), sums(x=A.upper()), {"x": A}, {"x": C}]
     assert [watch.after(text) for text in texts] == [{}, {}, {}, {"x": "modified"}]
+
+
+@pytest.mark.parametrize(
+    "notice", ["Closed until 20240501\n", "20240501 maintenance\n", f"Error: busy\nRequestId: {B}\nHostId: {C}\n"]
+)
+def test_a_notice_that_reads_like_a_list_is_a_bad_read(watching, notice):
+    watch = watching(sums(x=A), changes=("added", "modified", "removed"))
+    assert watch.after(notice) == {}
+    assert notice.splitlines()[0] in watch.reason
+    assert watch.after(f"x {A}\ny {B}\n") == {"y": "added"}
