@@ -1,5 +1,6 @@
 """ChecksumDiffSensor beside a hand-written Dagster sensor. Each poke has a new hook, and includes the ledger."""
 
+import copy
 import functools
 import json
 import pickle
@@ -61,8 +62,12 @@ class Race:
             if batch:
                 self.ours.finish()
 
+        def prepare() -> None:
+            before()
+            self.ours.sensor.hook = copy.copy(self.ours.sensor.hook)
+
         sides = (lambda: self.ours.poke(), lambda: self.peer.tick())
-        times = timed(*sides, rounds=rounds or self.rounds, before=before, check=check)
+        times = timed(*sides, rounds=rounds or self.rounds, before=prepare, check=check)
         return Row(f"{self.name}: {work}", *times, target)
 
     def baseline(self) -> Row:
