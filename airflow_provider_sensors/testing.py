@@ -117,7 +117,7 @@ class SensorHarness:
         """The keys that have used up their attempts, counting the runs that have been finished."""
         cursor, host = Cursor(self.store), self._host("")
         if isinstance(self.sensor, ChangeSensor):
-            settle(cursor, host.run, host.runs, self.sensor.rules(), host.now())
+            settle(cursor, host.run, host.runs, self.sensor.rules(), host.now(), host.ended_at)
         return [item.key for item in cursor.quarantined]
 
     def _rendered(self) -> CheckSensor:

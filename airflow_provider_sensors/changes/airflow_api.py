@@ -1,8 +1,8 @@
 """
 Airflow's state store and run states, as a task or a trigger sees them.
 
-Airflow serves both to triggers but offers no public handle there, so this module alone imports the task runner's own
-classes, as the triggers of Airflow's standard provider do.
+Airflow serves both to triggers but offers no public handle there, nor one for the end of another run. So this module
+alone imports the task runner's own classes, as the triggers of Airflow's standard provider do.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from typing import Any
 
 from airflow.sdk import Asset
 from airflow.sdk.exceptions import AirflowRuntimeError
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import GetDagRun
 from airflow.sdk.execution_time.context import AssetStateStoreAccessors
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
@@ -70,6 +72,14 @@ class AirflowRuns:
         if self.count_runs(dag_id, ["queued", "running"], run_id):
             return "queued" if self.count_runs(dag_id, ["queued"], run_id) else "running"
         return "success" if self.count_runs(dag_id, ["success"], run_id) else "failed"
+
+    def run_end(self, dag_id: str, run_id: str) -> float | None:
+        """Return when a run ended; None if it goes on or has been deleted. Only a task can ask this."""
+        if not self.count_runs(dag_id, ["success", "failed"], run_id):
+            return None
+        with _api():
+            run: Any = task_runner.SUPERVISOR_COMMS.send(GetDagRun(dag_id=dag_id, run_id=run_id))
+        return run.end_date.timestamp() if run.end_date else None
 
     def task_states(self, dag_id: str, run_id: str, task_ids: Sequence[str]) -> Mapping[str, Instances]:
         # Airflow calls instance 1 of the task "a" "a_1", so a task that really has that id is asked for alone.

@@ -54,7 +54,7 @@ class ChangeCheck(Check):
     def _look(self, wait: Wait) -> Look:
         host = self._host
         cursor, commands = self._open(wait)
-        settled = settle(cursor, host.run, host.runs, self._rules, host.now())
+        settled = settle(cursor, host.run, host.runs, self._rules, host.now(), host.ended_at)
         self._obey(cursor, commands)  # After settling, so that they reach what the operator saw fail.
         for item in settled.newly_quarantined[:_NAMED_IN_LOG]:
             self._warn(f"Quarantined {item.key!r} after {item.failures} attempts: {item.why}")

@@ -10,7 +10,7 @@ from airflow_provider_sensors.ledger.storage import Store
 from airflow_provider_sensors.ledger.verdict import Runs
 
 if TYPE_CHECKING:
-    from airflow_provider_sensors.ledger.model import Work
+    from airflow_provider_sensors.ledger.model import Delivery, Work
 
 _HAD_CURSOR = "had_cursor"
 #: How many of the latest runs that did not succeed are asked whether they had a cursor.
@@ -25,6 +25,10 @@ class Host:
 
     def now(self) -> float:
         return time.time()
+
+    def ended_at(self, delivery: Delivery) -> float | None:
+        """Return the latest time at which Airflow can have ended a delivery's tasks; None if it has no real ones."""
+        return None
 
     def had_cursor(self) -> bool:
         """Say whether an earlier run of the task had a cursor, from evidence that outlasts the cursor."""
@@ -41,6 +45,9 @@ class TaskHost(Host):
         self._ti, self._airflow, self._noted = ti, airflow_api.AirflowRuns(), False
         run = Run(ti.dag_id, ti.task_id, ti.run_id, work, again=ti.try_number > 1)
         super().__init__(airflow_api.AssetStore(asset_name), self._airflow, run)
+
+    def ended_at(self, delivery: Delivery) -> float | None:
+        return self._airflow.run_end(delivery.dag_id, delivery.run_id) or self.now()
 
     def had_cursor(self) -> bool:
         dag_id, task_id = self.run.dag_id, self.run.task_id

@@ -38,6 +38,8 @@ class Item(msgspec.Struct, array_like=True, gc=False):
     why: str = ""
     #: It failed through part of a task that cannot be matched to single items, so the fault may be another's.
     suspect: bool = False
+    #: Until then a task of its last delivery may still be running, so not even a newer change goes out.
+    held_until: float = 0
 
     @property
     def change(self) -> str:

@@ -19,6 +19,8 @@ class Rules:
     forget_after: float
     #: How long a run waits before a look of its own can confirm the loss of most entries.
     confirm_after: float
+    #: How long after a run's end the keys that it did not finish are held, for its tasks to stop.
+    stop_time: float
     #: Set where keys become Airflow partitions. A longer or blank key is quarantined, so that it blocks nothing.
     max_key_length: int | None = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -9,15 +10,13 @@ import msgspec
 from airflow_provider_sensors.ledger.cursor import Cursor
 from airflow_provider_sensors.ledger.delivering import Run, reopen
 from airflow_provider_sensors.ledger.intake import merged
-from airflow_provider_sensors.ledger.model import BLOCKED, DONE, FAILED, UNFINISHED, Delivery, Item
+from airflow_provider_sensors.ledger.model import BLOCKED, DONE, FAILED, Delivery, Item
 from airflow_provider_sensors.ledger.rules import Rules
 from airflow_provider_sensors.ledger.verdict import Runs, Verdict, judge
 
 #: Settled deliveries are kept, to be shown and replayed, up to these limits and ``forget_after``.
 HISTORY_DELIVERIES = 500
 HISTORY_PARTS = 2_000
-#: Airflow stops the tasks of a run that was deleted or timed out at their next heartbeat, not at once.
-STOP_GRACE = 15
 
 
 @dataclass
@@ -27,8 +26,14 @@ class Settled:
     newly_quarantined: list[Item] = field(default_factory=list)
 
 
-def settle(cursor: Cursor, run: Run, runs: Runs, rules: Rules, now: float) -> Settled:
-    """Settle every delivery but that of ``run`` itself."""
+def settle(
+    cursor: Cursor, run: Run, runs: Runs, rules: Rules, now: float, ended_at: Callable[[Delivery], float | None]
+) -> Settled:
+    """
+    Settle every delivery but that of ``run`` itself.
+
+    :param ended_at: Gives the latest time at which a delivery's tasks can have ended; None if none can linger.
+    """
     settled = Settled()
     verdicts = _revisit(cursor, run, runs, now)
     for delivery in [each for each in cursor.state.open if not run.was_given(each)]:
@@ -36,7 +41,9 @@ def settle(cursor: Cursor, run: Run, runs: Runs, rules: Rules, now: float) -> Se
         if verdict.outcomes:
             cursor.state.open.remove(delivery)
             back = _finish_copies(cursor, delivery, verdict) if delivery.replay else _back(cursor, delivery, verdict)
-            _requeue(cursor, [_charged(*each, delivery, verdict, rules, now) for each in back], rules, settled)
+            ended = ended_at(delivery) if back and rules.stop_time else None
+            stopped = 0 if ended is None else ended + rules.stop_time
+            _requeue(cursor, [_charged(*each, delivery, verdict, rules, now, stopped) for each in back], rules, settled)
             _remember(cursor, delivery, verdict, rules, now)
         elif verdict.stalled:
             settled.stalled.append(delivery)
@@ -78,17 +85,26 @@ def _finish_copies(cursor: Cursor, delivery: Delivery, verdict: Verdict) -> list
     return []
 
 
-def _charged(item: Item, slot: int, delivery: Delivery, verdict: Verdict, rules: Rules, now: float) -> Item:
+def _charged(
+    item: Item, slot: int, delivery: Delivery, verdict: Verdict, rules: Rules, now: float, stopped: float
+) -> Item:
     outcome = verdict.outcomes[slot]
     failures = item.failures + (outcome == FAILED)
+    # A task that was marked failed looks like one that failed, but its process lives on until Airflow has stopped it.
+    held_until = 0 if outcome == BLOCKED else stopped
     # From the delivery, not from now: a sensor that runs once a day should not wait another day.
-    due = delivery.at + rules.delay_after(failures)
+    due = max(delivery.at + rules.delay_after(failures), held_until)
     if outcome == BLOCKED and FAILED in verdict.outcomes:
         due = now  # Ahead of the item that blocked it.
-    elif outcome == UNFINISHED:
-        due = max(due, now + min(rules.redelivery_delay, STOP_GRACE))
-    why, suspect = verdict.reasons[slot], item.suspect or verdict.partly_shared
-    return msgspec.structs.replace(item, failures=failures, due=due, delivery=delivery.id, why=why, suspect=suspect)
+    return msgspec.structs.replace(
+        item,
+        failures=failures,
+        due=due,
+        held_until=held_until,
+        delivery=delivery.id,
+        why=verdict.reasons[slot],
+        suspect=item.suspect or verdict.partly_shared,
+    )
 
 
 def _requeue(cursor: Cursor, unfinished: list[Item], rules: Rules, settled: Settled) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Collection, Sequence
 from datetime import timedelta
@@ -35,6 +36,13 @@ _NOT_MAPPABLE = (
     "A change sensor cannot be mapped, as its cursor belongs to the task. Make one sensor for each source, in a "
     "Python loop, or let one sensor cover them all, for instance with pattern='**/*.json'."
 )
+
+
+@functools.cache
+def _stop_time() -> float:
+    """Return the seconds that a task can outlive its run: until its next heartbeat, and then until SIGKILL."""
+    heartbeat = conf.getfloat("workers", "min_heartbeat_interval", fallback=5)
+    return 2 * heartbeat + conf.getfloat("core", "killed_task_cleanup_time", fallback=60)
 
 
 def keys_of(value: dict[str, Any] | list[dict[str, Any]]) -> str | list[str]:
@@ -174,6 +182,7 @@ class ChangeSensor(CheckSensor):
             redelivery_delay=self.redelivery_delay,
             forget_after=self.forget_after,
             confirm_after=self.poke_interval,
+            stop_time=_stop_time() if self.redelivery_delay >= 60 else min(_stop_time(), self.redelivery_delay),
             max_key_length=None if self.partitions_to is None else _PARTITION_KEY_LENGTH,
         )
 

@@ -1,5 +1,6 @@
 """The guarantees that involve Airflow's runs, in all three modes."""
 
+import time
 from unittest import mock
 
 import pytest
@@ -197,3 +198,31 @@ def test_a_folder_that_stirs_without_giving_work_does_not_start_worker_after_wor
     with pytest.raises(AirflowSensorTimeout):
         driver.run(make, lambda n: write_json(path, {"a": str(n)}))
     assert driver.worker_starts <= 7
+
+
+@pytest.mark.parametrize("changed", ["never", "in flight", "after the end"])
+@pytest.mark.parametrize("ending", ["marked failed", "deleted"])
+def test_a_key_is_held_until_airflow_has_stopped_its_task(driver, hook, source, ending, changed, monkeypatch):
+    ahead, real = [0], time.time
+    monkeypatch.setattr(time, "time", lambda: real() + sum(ahead))
+    del source["b"]
+    driver.run(sensor_on(hook))
+    first = driver.run_id
+    ahead.append(3600)
+    source["a"] = "2" if changed == "in flight" else "1"
+    assert_idle(driver, hook)
+    driver.finish(failed=["a"]) if ending == "marked failed" else driver.delete(first)
+    assert_idle(driver, hook)
+    source["a"] = "1" if changed == "never" else "2"
+    ahead.append(65)
+    assert_idle(driver, hook)
+    ahead.append(5)
+    assert [item["entries"] for item in driver.run(sensor_on(hook))] == [[["a", None, source["a"]]]]
+
+
+def test_a_failure_long_past_is_not_held(driver, hook, monkeypatch):
+    driver.run(sensor_on(hook))
+    driver.finish(failed=["a"])
+    tomorrow = time.time() + 86_400
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert keys(driver.run(sensor_on(hook, timeout=0))) == ["a"]

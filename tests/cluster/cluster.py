@@ -19,6 +19,7 @@ from tests.support.servers import kill_tree, until
 #: Airflow notices a dead part in seconds here, not in its usual minutes.
 SETTINGS = {
     "celery.worker_concurrency": 4,
+    "core.killed_task_cleanup_time": 10,
     "scheduler.orphaned_tasks_check_interval": 10,
     "scheduler.parsing_cleanup_interval": 5,
     "scheduler.scheduler_health_check_threshold": 20,

@@ -59,7 +59,7 @@ def build(name, sensor_class, schedule=timedelta(seconds=10), max_active_runs=2,
             task_id="sensor",
             chunk_size=10,
             max_attempts=20,
-            redelivery_delay=5,
+            redelivery_delay=15,  # Not less than the time in which this cluster stops a task.
             post_execute=note_delivery,
             **{"poke_interval": 2, **arguments},
         )

@@ -49,6 +49,11 @@ class Api:
     def __init__(self):
         self.runs = {}
         self.tasks = defaultdict(dict)
+        #: When each run ended. One that is not here ended just now.
+        self.ends = {}
+
+    def send(self, message):
+        return SimpleNamespace(end_date=datetime.fromtimestamp(self.ends.get(message.run_id, time.time()), UTC))
 
     def get_dr_count(self, dag_id, run_ids, states):
         return sum(state in states for run_id, state in self.runs.items() if not run_ids or run_id in run_ids)
@@ -80,6 +85,7 @@ class Driver:
         with (
             mock.patch.object(airflow_api, "AssetStateStoreAccessors", lambda _: self.store),
             mock.patch.object(airflow_api, "RuntimeTaskInstance", self.api),
+            mock.patch.object(airflow_api, "task_runner", SimpleNamespace(SUPERVISOR_COMMS=self.api)),
         ):
             yield
 
@@ -107,7 +113,7 @@ class Driver:
     def finish(self, failed=(), run_id=None):
         """End a run, by default the oldest open one. The tasks that have a key in `failed` fail."""
         run_id = run_id or next(iter(self.open_runs))
-        tasks = self.api.tasks[run_id]
+        tasks, self.api.ends[run_id] = self.api.tasks[run_id], time.time()
         for n, slot in enumerate(self.open_runs.pop(run_id)):
             tasks[f"work_{n}"] = "failed" if set(failed) & set([slot] if isinstance(slot, str) else slot) else "success"
         self.api.runs[run_id] = "failed" if "failed" in tasks.values() else "success"
