@@ -72,9 +72,10 @@ def text_problem(text: str) -> str | None:
 def tidy(names: list[str], values: list[Value]) -> Columns:
     """Drop a leading ``./`` from names, and mark those that cannot be used."""
     joined = "\n".join(names)
-    if "./" in joined or ".\\" in joined:
+    # One character is found much faster than two.
+    if any(slash in joined and f".{slash}" in joined for slash in "/\\"):
         names = [name[2:] if name[:2] in ("./", ".\\") and name[2:] else name for name in names]
-    if "\ufffd" in joined or "\0" in joined or max(map(len, names), default=0) > MAX_TEXT:
+    if "\ufffd" in joined or "\0" in joined or max(set(map(len, names)), default=0) > MAX_TEXT:
         for index, name in enumerate(names):
             if problem := text_problem(name):
                 values[index] = Odd(problem=f"its name {problem}")

@@ -117,9 +117,10 @@ def _parts(text: bytes, size: int) -> Iterator[bytes]:
         start = end
 
 
-def _all_hex(checksums: list[Any]) -> bool:
-    """Say whether these are all in lower-case hex and of a known length, and so need no closer look."""
-    return set(map(len, checksums)) <= USUAL.keys() and not "".join(checksums).encode().translate(None, _LOWER_HEX)
+def _hex_sizes(checksums: list[Any]) -> set[int] | None:
+    """Return their lengths if these are all in lower-case hex and of a known length, and so need no closer look."""
+    sizes = set(map(len, checksums))
+    return sizes if sizes <= USUAL.keys() and not "".join(checksums).encode().translate(None, _LOWER_HEX) else None
 
 
 def _lines(part: bytes, form: str) -> Columns:
@@ -134,7 +135,7 @@ def _lines(part: bytes, form: str) -> Columns:
         column = dict(zip(pattern.groupindex, zip(*found, strict=True), strict=True))
         sums, labels = list(column["sum"]), column.get("label") or [""] * len(found)
         usual = all(label in ("", USUAL.get(size)) for label, size in set(zip(labels, map(len, sums), strict=True)))
-        values += sums if usual and _all_hex(sums) else map(_whole, sums, labels)
+        values += sums if usual and _hex_sizes(sums) else map(_whole, sums, labels)
         escaped = column.get("escaped", ())
         names += map(_unescaped, column["name"], escaped) if any(escaped) else column["name"]
     return names, values
@@ -148,13 +149,14 @@ def _uniform(text: str) -> Columns | None:
     fields: list[Any] = text[len(start) : -1].replace("\n" + start, middle).split(middle)
     left, right = fields[::2], fields[1::2]
     names, sums = (left, right) if start else (right, left)
-    if len(left) != len(right) or len(left) != text.count("\n") or not all(names) or not _all_hex(sums):
+    if len(left) != len(right) or len(left) != text.count("\n") or not all(names):
         return None
-    sizes = set(map(len, sums))
-    if min(sizes) < 32 or (start and {USUAL[size] for size in sizes} != {style["label"]}):
+    sizes = _hex_sizes(sums)
+    if not sizes or min(sizes) < 32 or (start and {USUAL[size] for size in sizes} != {style["label"]}):
         return None
-    again = start + f"\n{start}".join(map(middle.join, zip(left, right, strict=True))) + "\n"
-    return (names, sums) if again == text and names == list(map(str.strip, names)) else None
+    again = [f"\n{start}", "", middle, ""] * len(left) + ["\n"]
+    again[0], again[1::2] = start, fields
+    return (names, sums) if "".join(again) == text and names == list(map(str.strip, names)) else None
 
 
 def _whole(checksum: str, label: str) -> Value:
@@ -171,7 +173,7 @@ def _unescaped(name: str, escaped: str) -> str:
 def _rows(part: bytes) -> Columns:
     rows = _ROW_DECODER.decode_lines(part)
     names, sums = [row.name for row in rows], [row.checksum for row in rows]
-    if {*map(type, names), *map(type, sums)} == {str} and all(names) and _all_hex(sums):
+    if {*map(type, names), *map(type, sums)} == {str} and all(names) and _hex_sizes(sums):
         return names, sums
     rows = [row for row in rows if type(row.name) in (str, int) and row.name != ""]
     return [str(row.name) for row in rows], [_cell(row.checksum) for row in rows]

@@ -59,7 +59,7 @@ class Partitioner:
             keys: list[Any] = list(map(self._function, names))
         except Exception:
             return None
-        plain = set(map(type, keys)) == {str} and all(keys) and max(map(len, keys)) <= MAX_KEY
+        plain = set(map(type, keys)) == {str} and all(0 < size <= MAX_KEY for size in set(map(len, keys)))
         return keys if plain and "".join(keys).isprintable() else None
 
     def key_if_any(self, name: str) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.manifests.entries import CHECKSUM, among_digests
+from airflow_provider_sensors.manifests.entries import CHECKSUM, SHORTEST_DIGEST, among_digests
 from airflow_provider_sensors.plain import one_line
 
 Pairs = list[tuple[Any, Any]]
@@ -51,7 +51,12 @@ def _flat_object(text: bytes) -> Pairs:
     pairs = _load(text, object_pairs_hook=tuple)  # A dict would hide a name that is listed twice.
     sample = [value for _, value in islice(filter(itemgetter(1), pairs), 200)] if isinstance(pairs, tuple) else []
     if sum(isinstance(value, str) and bool(CHECKSUM.fullmatch(value)) for value in sample) * 2 > len(sample):
-        return [(name, among_digests(value)) for name, value in pairs]
+        return [
+            pair
+            if type(cell := pair[1]) is str and len(cell.strip()) >= SHORTEST_DIGEST and " " not in cell
+            else (pair[0], among_digests(cell))
+            for pair in pairs
+        ]
     # With several checksums in it, it is a manifest that needs those arguments. Otherwise it may be an error reply.
     kind = ConfigurationError if len(CHECKSUM.findall(text[: 1 << 20].decode(errors="replace"))) > 1 else PassingFault
     raise kind(
