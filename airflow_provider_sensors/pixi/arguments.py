@@ -13,6 +13,7 @@ from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
 from airflow_provider_sensors.pixi import manifest, source, variables
 from airflow_provider_sensors.waiting.deferrable import is_secret, leaves
+from airflow_provider_sensors.waiting.portable import is_template
 
 _PATHS = ("pixi_project_path", "pixi_toml_path")
 _PYPI = ("pypi_dependencies", "requirements")
@@ -90,4 +91,4 @@ def _is_file(value: Any) -> bool:
 
 
 def _is_template(value: Any) -> bool:
-    return any(isinstance(leaf, XComArg) or "{{" in str(leaf) or "{%" in str(leaf) for _, leaf in leaves(value))
+    return any(isinstance(leaf, XComArg) or is_template(str(leaf)) for _, leaf in leaves(value))

@@ -27,6 +27,14 @@ def driver(request):
 
 
 @pytest.fixture
+def advance(monkeypatch):
+    """Move the clock on by some seconds."""
+    ahead, real = [0], time.time
+    monkeypatch.setattr(time, "time", lambda: real() + sum(ahead))
+    return ahead.append
+
+
+@pytest.fixture
 def source():
     return {"a": "1", "b": "1"}
 
@@ -95,18 +103,18 @@ def test_a_replay_waits_for_a_run_that_has_its_keys(driver, hook, source):
 
 
 @pytest.mark.parametrize("by", ["clearing the sensor", "clearing the task"])
-def test_a_failure_that_was_mended_by_hand_is_not_delivered_again(driver, hook, by):
-    driver.run(sensor_on(hook, redelivery_delay=1))
+def test_a_failure_that_was_mended_by_hand_is_not_delivered_again(driver, hook, by, advance):
+    driver.run(sensor_on(hook))
     first = driver.run_id
     driver.finish(failed=["b"])
-    assert_idle(driver, hook, redelivery_delay=1)
+    assert_idle(driver, hook)
     if by == "clearing the sensor":
         driver.run(sensor_on(hook), clear=first)
     else:
         driver.open_runs[first] = ["a", "b"]
     driver.finish()
-    with pytest.raises(AirflowSensorTimeout):
-        driver.run(sensor_on(hook, timeout=1.1))
+    advance(100)
+    assert_idle(driver, hook)
 
 
 def test_a_waiting_sensor_gives_way_to_a_run_that_must_start_again(driver, hook):
@@ -179,17 +187,18 @@ def test_an_idle_deferred_sensor_needs_no_worker(hook, source):
     assert driver.worker_starts == 2
 
 
-def test_a_run_id_that_is_used_again_does_not_finish_the_deleted_runs_failure(driver, hook, source):
+def test_a_run_id_that_is_used_again_does_not_finish_the_deleted_runs_failure(driver, hook, source, advance):
     del source["b"]
-    driver.run(sensor_on(hook, redelivery_delay=1.5))
+    driver.run(sensor_on(hook))
     reused = driver.run_id
     driver.finish(failed=["a"])
-    assert_idle(driver, hook, redelivery_delay=1.5)
+    assert_idle(driver, hook)
     source["b"] = "1"
     driver.delete(reused)
     assert keys(driver.run(sensor_on(hook), clear=reused)) == ["b"]
     driver.finish()
-    assert keys(driver.run(sensor_on(hook, timeout=5))) == ["a"]
+    advance(100)
+    assert keys(driver.run(sensor_on(hook, timeout=0))) == ["a"]
 
 
 def test_a_folder_that_stirs_without_giving_work_does_not_start_worker_after_worker(tmp_path):
@@ -202,27 +211,24 @@ def test_a_folder_that_stirs_without_giving_work_does_not_start_worker_after_wor
 
 @pytest.mark.parametrize("changed", ["never", "in flight", "after the end"])
 @pytest.mark.parametrize("ending", ["marked failed", "deleted"])
-def test_a_key_is_held_until_airflow_has_stopped_its_task(driver, hook, source, ending, changed, monkeypatch):
-    ahead, real = [0], time.time
-    monkeypatch.setattr(time, "time", lambda: real() + sum(ahead))
+def test_a_key_is_held_until_airflow_has_stopped_its_task(driver, hook, source, ending, changed, advance):
     del source["b"]
     driver.run(sensor_on(hook))
     first = driver.run_id
-    ahead.append(3600)
+    advance(3600)
     source["a"] = "2" if changed == "in flight" else "1"
     assert_idle(driver, hook)
     driver.finish(failed=["a"]) if ending == "marked failed" else driver.delete(first)
     assert_idle(driver, hook)
     source["a"] = "1" if changed == "never" else "2"
-    ahead.append(65)
+    advance(60)
     assert_idle(driver, hook)
-    ahead.append(5)
+    advance(10)
     assert [item["entries"] for item in driver.run(sensor_on(hook))] == [[["a", None, source["a"]]]]
 
 
-def test_a_failure_long_past_is_not_held(driver, hook, monkeypatch):
+def test_a_failure_long_past_is_not_held(driver, hook, advance):
     driver.run(sensor_on(hook))
     driver.finish(failed=["a"])
-    tomorrow = time.time() + 86_400
-    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    advance(86_400)
     assert keys(driver.run(sensor_on(hook, timeout=0))) == ["a"]

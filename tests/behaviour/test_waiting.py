@@ -35,7 +35,7 @@ def test_a_time_out_says_what_was_last_found(driver, option, ending):
 
 def test_the_last_look_is_at_the_deadline_however_long_the_interval(driver):
     source = {}
-    items = driver.run(sensor_on(source, timeout=1, poke_interval=600), from_look(1, source, {"a": "1"}))
+    items = driver.run(sensor_on(source, timeout=2, poke_interval=600), from_look(1, source, {"a": "1"}))
     assert keys(items) == ["a"]
 
 
@@ -73,7 +73,7 @@ def test_a_fault_that_passes_is_waited_out(driver, error, option, first):
 
 
 @pytest.mark.parametrize("first", [0, 1])
-@pytest.mark.parametrize("limit", [{"fault_timeout": 0.1}, {"timeout": 0.5}])
+@pytest.mark.parametrize("limit", [{"fault_timeout": 0.1}, {"timeout": 1}])
 def test_a_fault_that_lasts_fails_under_soft_fail_too(driver, limit, first):
     broken = {"raise": PassingFault("503")}
     source = {} if first else dict(broken)

@@ -1,6 +1,7 @@
 import json
 
 from tests.support.s3 import S3Server
+from tests.support.servers import until
 
 
 def test_a_deferred_sensor_finds_an_object_through_a_stored_connection(airflow):
@@ -17,8 +18,12 @@ def test_a_deferred_sensor_finds_an_object_through_a_stored_connection(airflow):
 
 
 def test_a_file_settles_across_reschedules(airflow, tmp_path):
-    (tmp_path / "a.yaml").write_text("value: no\n")
+    def still_writing():
+        (tmp_path / "a.yaml").write_text("value: no\n")
+        return "waiting for a.yaml to settle" in run.log("files")
+
     airflow.load("file_request.py")
-    run = airflow.trigger("file_request_settling", path=tmp_path).wait()
-    assert run.xcoms("echo") == [["a.yaml", "no"]]
-    assert "waiting for a.yaml to settle" in run.log("files")
+    (tmp_path / "a.yaml").touch()
+    run = airflow.trigger("file_request_settling", path=tmp_path)
+    until(still_writing, "a look that finds the file unsettled", every=0.2)
+    assert run.wait().xcoms("echo") == [["a.yaml", "no"]]

@@ -27,6 +27,7 @@ from airflow.sdk.serde import deserialize, serialize
 from airflow_provider_sensors.changes import airflow_api
 from airflow_provider_sensors.ledger.storage import MemoryStore
 from airflow_provider_sensors.sensors.change import ChangeSensor, keys_of
+from airflow_provider_sensors.triggers import check  # noqa: F401  Loaded now, and not within a short time-out.
 from airflow_provider_sensors.waiting.wait import Wait
 
 MODES = ("poke", "reschedule", "deferred")
