@@ -30,7 +30,7 @@ def first_files(stage: Stage) -> None:
     (stage.sales / "reports/north.md").rmdir()
     report = (stage.sales / "reports/south.md").read_text()
     assert "| South | Driftwood Denim Jacket |" in report
-    say(f"\n{report}\nThe folder is taken away. north.json is due again a minute after its first delivery.")
+    say(f"\n{report}\nThe folder is taken away. north.json is due again in about a minute.")
 
 
 def a_changed_and_a_broken_file(stage: Stage) -> None:
