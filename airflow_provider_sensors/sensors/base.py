@@ -36,6 +36,9 @@ _WAIT_KEY = "sensor_wait"
 _TRIGGER_GRACE = 90
 #: The most of a wait that a trigger takes along. Encrypted, it still fits the 64 KB that MySQL has for a trigger.
 _TRIGGER_BYTES = 40_000
+#: The scheduler fails a task that is due again before it has heard from the executor that its last look ended:
+#: https://github.com/apache/airflow/issues/71172
+_SHORTEST_RESCHEDULE = 10
 
 
 class CheckSensor(BaseSensorOperator):
@@ -207,7 +210,7 @@ class CheckSensor(BaseSensorOperator):
 
     def _reschedule(self, context: Context, wait: Wait, pause: float) -> NoReturn:
         context["task_state_store"].set(_WAIT_KEY, {"try": context["ti"].try_number, "wait": wait.dumps()})
-        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=pause))
+        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=max(pause, _SHORTEST_RESCHEDULE)))
 
     def _rescheduled_wait(self, context: Context) -> Wait | None:
         saved: Any = context["task_state_store"].get(_WAIT_KEY) if self.reschedule else None

@@ -3,16 +3,29 @@
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
-from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException, AirflowTaskTimeout, TaskDeferralError
+from airflow.sdk.exceptions import (
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    AirflowTaskTimeout,
+    TaskDeferralError,
+)
 from airflow.sdk.log import mask_secret
 
-from airflow_provider_sensors import ConfigurationError, PassingFault
+from airflow_provider_sensors import ConfigurationError, PassingFault, StatusHook, StatusSensor
 from airflow_provider_sensors.errors import SourceUnavailable
+from airflow_provider_sensors.ledger.storage import MemoryStore
 from airflow_provider_sensors.triggers import check
 from tests.support.modes import MODES, Driver
 from tests.support.sources import DictHook, JsonFileHook, from_look, keys, sensor_on, write_json
+
+
+class Busy(StatusHook):
+    def get_status(self):
+        return "busy"
 
 
 @pytest.fixture(params=MODES)
@@ -106,6 +119,16 @@ def test_backoff_goes_on_across_workers(driver):
     with pytest.raises(AirflowSensorTimeout):
         driver.run(sensor_on({}, poke_interval=1, exponential_backoff=True, timeout=2.9))
     assert len(driver.reasons) in (2, 3)  # At 0, 1 and 2.9 s. Without backoff there would be a fourth.
+
+
+@pytest.mark.parametrize(("settings", "seconds"), [({"poke_interval": 0}, 10), ({"timeout": 5}, 10), ({}, 60)])
+def test_a_reschedule_leaves_the_scheduler_time_to_hear_of_the_last_look(settings, seconds):
+    sensor = StatusSensor(task_id="s", hook=Busy(), target_status="done", mode="reschedule", **settings)
+    context = {"task_state_store": MemoryStore(), "ti": SimpleNamespace(try_number=1)}
+    before = time.time()
+    with pytest.raises(AirflowRescheduleException) as later:
+        sensor.keep_waiting(context, sensor.new_wait())
+    assert before <= later.value.reschedule_date.timestamp() - seconds <= time.time()
 
 
 def test_outside_text_and_secrets_do_not_reach_the_line_or_the_store(driver):

@@ -218,13 +218,15 @@ class Run:
         return sorted(map(json.loads, lines), key=lambda record: record.get("timestamp", ""))
 
     def report(self) -> str:
-        """Describe the tasks that did not succeed, with the ends of their logs."""
-        return "\n".join(
+        """Describe the tasks that did not succeed, with the ends of their logs, and any that the scheduler failed."""
+        logs = [
             f"--- {self.dag_id}.{row['task_id']}[{row['map_index']}]: {row['state']}\n"
             + self.log(row["task_id"], row["map_index"])[-3000:]
             for row in self.tasks()
             if row["state"] != "success"
-        )
+        ]
+        query = {"dag_id": self.dag_id, "run_id": self.run_id, "event": "state mismatch"}
+        return "\n".join(logs + [row["extra"] for row in self.airflow.listed("eventLogs", "event_logs", **query)])
 
     def clear(self, *task_ids: str, downstream: bool = True) -> None:
         """Clear tasks, or all of them, as the UI's button does."""

@@ -26,6 +26,7 @@ from airflow.sdk.serde import deserialize, serialize
 
 from airflow_provider_sensors.changes import airflow_api
 from airflow_provider_sensors.ledger.storage import MemoryStore
+from airflow_provider_sensors.sensors import base
 from airflow_provider_sensors.sensors.change import ChangeSensor, keys_of
 from airflow_provider_sensors.triggers import check  # noqa: F401  Loaded now, and not within a short time-out.
 from airflow_provider_sensors.waiting.wait import Wait
@@ -87,6 +88,7 @@ class Driver:
             mock.patch.object(airflow_api, "AssetStateStoreAccessors", lambda _: self.store),
             mock.patch.object(airflow_api, "RuntimeTaskInstance", self.api),
             mock.patch.object(airflow_api, "task_runner", SimpleNamespace(SUPERVISOR_COMMS=self.api)),
+            mock.patch.object(base, "_SHORTEST_RESCHEDULE", 0),  # There is no scheduler to wait for.
         ):
             yield
 
