@@ -56,6 +56,7 @@ def copied_state(origin: Cursor, target: Cursor) -> State:
         source=source(state.source) if state.source else None,
         parked=target.replace(None, [source(each) for each in origin.parked()]),
         open=deliveries(state.open),
+        held=None,  # It tells of processes, which do not move with a cursor.
         history=target.replace(None, deliveries(origin.history)),
         **pools,
     )

@@ -89,6 +89,13 @@ class Cursor:
     def keys_in_flight(self) -> set[str]:
         return {item.key for delivery in self.state.open for item in self.items_of(delivery)}
 
+    def hold(self, keys: Mapping[str, float], now: float) -> dict[str, float]:
+        """Keep ``keys`` from every run until the given times. Return all the holds that last beyond ``now``."""
+        stored = self.read(self.state.held, dict[str, float], {})
+        if (held := {key: until for key, until in {**stored, **keys}.items() if until > now}) != stored:
+            self.state.held = self.replace(self.state.held, held)
+        return held
+
     def rejected(self) -> Mapping[str, str]:
         return self.read(self.state.source.rejected if self.state.source else None, dict[str, str], {})
 

@@ -31,11 +31,13 @@ def deliver(cursor: Cursor, run: Run, rules: Rules, describe: Describe, now: flo
     """Open a delivery of what is due, redeliveries first, and return it. Return [] if nothing is."""
     if next(cursor.retrying.due_by(now), None) is None and not len(cursor.waiting):
         return []
-    batch, taken = Batch(rules, describe), cursor.keys_in_flight()
+    batch, taken, held = Batch(rules, describe), cursor.keys_in_flight(), cursor.hold({}, now)
 
     def take(item: Item) -> Item | None:
         if item.key in taken:  # By a replay, or for another source.
             cursor.following.add(item)
+        elif item.key in held:
+            return msgspec.structs.replace(item, due=held[item.key])
         elif rules.max_key_length and (len(item.key) > rules.max_key_length or not item.key.strip()):
             why = f"a partition key must have 1 to {rules.max_key_length} characters"
             cursor.quarantined.add(msgspec.structs.replace(item, why=why))

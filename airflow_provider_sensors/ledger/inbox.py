@@ -74,11 +74,11 @@ def _retry_or_dismiss(cursor: Cursor, command: Command, now: float) -> None:
         if not (command.quarantined or named(item.key)):
             return item
         if retry:
-            cursor.retrying.add(msgspec.structs.replace(item, failures=0, due=max(now, item.held_until)))
+            cursor.retrying.add(msgspec.structs.replace(item, failures=0, due=now))
         return None
 
     if retry:
-        cursor.retrying.edit(lambda i: msgspec.structs.replace(i, due=max(now, i.held_until)) if named(i.key) else i)
+        cursor.retrying.edit(lambda item: msgspec.structs.replace(item, due=now) if named(item.key) else item)
         queued = {item.key for pool in (cursor.retrying, cursor.quarantined) for item in pool}
         if (finished := [key for key in command.keys if key not in queued]) or command.pattern:
             cursor.state.recalls.append(msgspec.structs.replace(command, keys=finished))
@@ -110,4 +110,5 @@ def _import(cursor: Cursor, backup: Cursor) -> None:
     for delivery in cursor.history + [each for each in cursor.state.open if each.id in imported]:
         cursor.storage.drop(delivery.items)
     cursor.storage.drop(cursor.state.history)
+    state.held = cursor.state.held
     cursor.adopt(state)

@@ -105,13 +105,7 @@ def merged(old: Item, new: Item) -> Item | None:
         return None
     existed = old.existed and (old.remains or not old.delivery)
     return msgspec.structs.replace(
-        new,
-        entries=list(entries.values()),
-        since=old.since,
-        existed=existed,
-        delivery=old.delivery,
-        due=max(new.due, old.held_until),
-        held_until=old.held_until,
+        new, entries=list(entries.values()), since=old.since, existed=existed, delivery=old.delivery
     )
 
 

@@ -30,7 +30,7 @@ class Item(msgspec.Struct, array_like=True, gc=False):
     #: The hook's data, as JSON.
     data: bytes = b""
     failures: int = 0
-    #: When it may be delivered again. Zero for a change that has not been delivered or asked for.
+    #: When it may be delivered. Zero for a change that has not been delivered, asked for or held.
     due: float = 0
     #: The id of the last delivery of this change, or of an earlier one that it absorbed.
     delivery: int = 0
@@ -38,8 +38,6 @@ class Item(msgspec.Struct, array_like=True, gc=False):
     why: str = ""
     #: It failed through part of a task that cannot be matched to single items, so the fault may be another's.
     suspect: bool = False
-    #: Until then a task of its last delivery may still be running, so not even a newer change goes out.
-    held_until: float = 0
 
     @property
     def change(self) -> str:
@@ -163,6 +161,8 @@ class State(msgspec.Struct):
     following: list[Page] = []
     quarantined: list[Page] = []
     open: list[Delivery] = []
+    #: A mapping of key to the time until which a task of a settled delivery may still be running for it.
+    held: Ref | None = None
     #: A list of settled deliveries, oldest first.
     history: Ref | None = None
     #: The id of the last command taken up, and the retries that still need a read of the source.

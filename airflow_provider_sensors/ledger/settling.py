@@ -40,10 +40,15 @@ def settle(
         verdict = verdicts.get(delivery.id) or judge(delivery, runs)
         if verdict.outcomes:
             cursor.state.open.remove(delivery)
-            back = _finish_copies(cursor, delivery, verdict) if delivery.replay else _back(cursor, delivery, verdict)
-            ended = ended_at(delivery) if back and rules.stop_time else None
-            stopped = 0 if ended is None else ended + rules.stop_time
-            _requeue(cursor, [_charged(*each, delivery, verdict, rules, now, stopped) for each in back], rules, settled)
+            undone = _undone(cursor, delivery, verdict)
+            # A task that was marked failed looks like one that failed, but lives on until Airflow has stopped it.
+            started = [item.key for item, slot in undone if verdict.outcomes[slot] != BLOCKED]
+            if started and rules.stop_time and (ended := ended_at(delivery)) is not None:
+                cursor.hold(dict.fromkeys(started, ended + rules.stop_time), now)
+            if delivery.replay:
+                _finish_copies(cursor, delivery, verdict)
+            back = [] if delivery.replay else [_charged(*each, delivery, verdict, rules, now) for each in undone]
+            _requeue(cursor, back, rules, settled)
             _remember(cursor, delivery, verdict, rules, now)
         elif verdict.stalled:
             settled.stalled.append(delivery)
@@ -69,38 +74,32 @@ def _best(earlier: str, later: str) -> str:
     return "".join(new if new == DONE else old for old, new in zip(earlier or later, later, strict=True))
 
 
-def _back(cursor: Cursor, delivery: Delivery, verdict: Verdict) -> list[tuple[Item, int]]:
+def _undone(cursor: Cursor, delivery: Delivery, verdict: Verdict) -> list[tuple[Item, int]]:
     if verdict.outcomes == DONE * delivery.slots:
         return []
     placed = zip(cursor.items_of(delivery), delivery.slot_of_each_item(), strict=True)
     return [(item, slot) for item, slot in placed if verdict.outcomes[slot] != DONE]
 
 
-def _finish_copies(cursor: Cursor, delivery: Delivery, verdict: Verdict) -> list[tuple[Item, int]]:
+def _finish_copies(cursor: Cursor, delivery: Delivery, verdict: Verdict) -> None:
     """Take out of the queue what a replay has done. What it has not done is queued already, or was done before."""
     placed = zip(cursor.items_of(delivery), delivery.slot_of_each_item(), strict=True)
     done = {(item.key, item.stamp) for item, slot in placed if verdict.outcomes[slot] == DONE}
     for pool in (cursor.retrying, cursor.following, cursor.quarantined):
         pool.edit(lambda item: None if (item.key, item.stamp) in done else item)
-    return []
 
 
-def _charged(
-    item: Item, slot: int, delivery: Delivery, verdict: Verdict, rules: Rules, now: float, stopped: float
-) -> Item:
+def _charged(item: Item, slot: int, delivery: Delivery, verdict: Verdict, rules: Rules, now: float) -> Item:
     outcome = verdict.outcomes[slot]
     failures = item.failures + (outcome == FAILED)
-    # A task that was marked failed looks like one that failed, but its process lives on until Airflow has stopped it.
-    held_until = 0 if outcome == BLOCKED else stopped
     # From the delivery, not from now: a sensor that runs once a day should not wait another day.
-    due = max(delivery.at + rules.delay_after(failures), held_until)
+    due = delivery.at + rules.delay_after(failures)
     if outcome == BLOCKED and FAILED in verdict.outcomes:
         due = now  # Ahead of the item that blocked it.
     return msgspec.structs.replace(
         item,
         failures=failures,
         due=due,
-        held_until=held_until,
         delivery=delivery.id,
         why=verdict.reasons[slot],
         suspect=item.suspect or verdict.partly_shared,

@@ -10,6 +10,7 @@ from airflow_provider_sensors import ConfigurationError, PassingFault
 from airflow_provider_sensors.changes import doorbell
 from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.ledger import inbox
+from airflow_provider_sensors.ledger.cursor import Cursor
 from airflow_provider_sensors.ledger.model import Command
 from airflow_provider_sensors.sensors import change
 from tests.support.modes import MODES, Driver
@@ -225,6 +226,27 @@ def test_a_key_is_held_until_airflow_has_stopped_its_task(driver, hook, source, 
     assert_idle(driver, hook)
     advance(10)
     assert [item["entries"] for item in driver.run(sensor_on(hook))] == [[["a", None, source["a"]]]]
+
+
+@pytest.mark.parametrize("by", ["clearing", "a reset"])
+def test_a_key_is_held_too_when_its_run_owed_nothing_any_more(driver, hook, source, by, advance):
+    del source["b"]
+    driver.run(sensor_on(hook))
+    if by == "clearing":
+        first = driver.run_id
+        driver.finish()
+        assert_idle(driver, hook)
+        driver.run(sensor_on(hook), clear=first)
+    else:
+        inbox.post(driver.store, Command("reprocess"))
+        assert_idle(driver, hook)
+    source["a"] = "2"
+    driver.finish(failed=["a"])
+    advance(60)
+    assert_idle(driver, hook)
+    advance(10)
+    assert [item["entries"][0][2] for item in driver.run(sensor_on(hook))] == ["2"]
+    assert Cursor(driver.store).state.held is None
 
 
 def test_a_failure_long_past_is_not_held(driver, hook, advance):
