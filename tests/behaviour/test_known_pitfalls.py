@@ -109,9 +109,19 @@ def test_a_status_that_is_neither_target_nor_failure_never_ends_the_wait_well(mo
 
 HOOKS = {
     HttpStatusHook: {
-        **{"endpoint": "jobs", "conn_id": "api", "status": "state", "key": "id", "records": "items"},
-        **{"next_page": "next", "page_param": "after", "method": "POST", "params": {"day": dt.date(2027, 1, 2)}},
-        **{"headers": {"X-Team": "a"}, "data": "text", "json": None, "timeout": dt.timedelta(seconds=7)},
+        "endpoint": "jobs",
+        "conn_id": "api",
+        "status": "state",
+        "key": "id",
+        "records": "items",
+        "next_page": "next",
+        "page_param": "after",
+        "method": "POST",
+        "params": {"day": dt.date(2027, 1, 2)},
+        "headers": {"X-Team": "a"},
+        "data": "text",
+        "json": None,
+        "timeout": dt.timedelta(seconds=7),
     },
     SqlStatusHook: {"conn_id": "db", "sql": "SELECT ?", "parameters": (1.5,), "timeout": 7},
     LogStatusHook: {"path": "/a.log", "pattern": "(?P<status>.+)", "new_lines_only": True, "encoding": "cp1252"},
