@@ -123,11 +123,16 @@ def _entry(value: object) -> Entry:
 
 
 def _problem(key: str, entry: Entry) -> str | None:
-    if problem := entry.problem or xcom_problem([key, entry.fingerprint, dict(entry.data or {})]):
+    return xcom_problem([key, entry.fingerprint]) or _own_problem(entry)
+
+
+def _own_problem(entry: Entry) -> str | None:
+    if entry.problem or not entry.data:
+        return entry.problem
+    if problem := xcom_problem(data := dict(entry.data)):
         return problem
-    if entry.data and len(msgspec.json.encode(dict(entry.data))) > MAX_DATA_BYTES:
-        return f"its data is larger than {MAX_DATA_BYTES:,} bytes"
-    return None
+    too_large = len(msgspec.json.encode(data)) > MAX_DATA_BYTES
+    return f"its data is larger than {MAX_DATA_BYTES:,} bytes" if too_large else None
 
 
 def _digest(value: str | dict[str, Entry]) -> str:
@@ -135,7 +140,5 @@ def _digest(value: str | dict[str, Entry]) -> str:
 
     if isinstance(value, dict):
         # Entry data takes part only as being readable or not, so that mending it is noticed.
-        value = json.dumps(
-            sorted((key, e.fingerprint, e.problem or (e.data and xcom_problem(e.data))) for key, e in value.items())
-        )
+        value = json.dumps(sorted((key, entry.fingerprint, _own_problem(entry)) for key, entry in value.items()))
     return xxhash.xxh3_128_hexdigest(value.encode(errors="surrogatepass"))

@@ -206,6 +206,22 @@ def test_a_bad_entry_blocks_nothing_and_is_picked_up_when_mended(entry, cause):
     assert harness.rejected == {}
 
 
+@pytest.mark.parametrize(
+    ("data", "limit", "cause"),
+    [
+        (lambda size: {"x": "y" * (size - len('{"x":""}'))}, 1 << 20, "larger than 1,048,576 bytes"),
+        (lambda depth: json.loads('{"a":' * depth + "1" + "}" * depth), 32, "more than 32 levels"),
+    ],
+)
+def test_data_past_a_limit_is_rejected_until_it_is_within_it(data, limit, cause):
+    source = {"a": Entry("1", data(limit + 1))}
+    harness = harness_for(source)
+    assert harness.poke() == []
+    assert cause in harness.rejected["a"]
+    source["a"] = Entry("1", data(limit))
+    assert keys(harness.poke()) == ["a"]
+
+
 def test_a_hooks_data_cannot_replace_the_items_own_fields():
     [item] = harness_for({"a": Entry("1", {"partition_key": "b", "attempt": 9})}).poke()
     assert (item["partition_key"], item["attempt"]) == ("a", 1)
