@@ -6,14 +6,15 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urljoin
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urljoin, urlsplit
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks.base import without_credentials
 from airflow_provider_sensors.hooks.status import StatusHook
-from airflow_provider_sensors.plain import seconds
-from airflow_provider_sensors.statuses.table import by_key
+from airflow_provider_sensors.plain import one_line, seconds
+from airflow_provider_sensors.statuses.paging import sign_of_more
+from airflow_provider_sensors.statuses.table import by_key, require_few
 from airflow_provider_sensors.statuses.values import Unreadable
 from airflow_provider_sensors.waiting.portable import is_template
 
@@ -35,8 +36,10 @@ class HttpStatusHook(StatusHook):
         key to status. Without it, the status is the body as text, trimmed.
     :param key: JMESPath to the key within each record.
     :param records: JMESPath to the list of records. By default the body is that list.
-    :param next_page: JMESPath to the next page's URL. By default the ``Link`` header names it.
+    :param next_page: JMESPath to the next page's URL, or False to read only the first page. By default the ``Link``
+        header names it, or a field such as ``next``.
     :param page_param: The query parameter in which to send what ``next_page`` finds, where that is a token or a number.
+        If it finds true, the number that ``params`` has for this parameter is counted up.
     :param method: The request's method.
     :param params: Its query parameters.
     :param headers: Its headers. Secret ones belong in the connection's extra.
@@ -59,7 +62,7 @@ class HttpStatusHook(StatusHook):
         status: str | None = None,
         key: str | None = None,
         records: str | None = None,
-        next_page: str | None = None,
+        next_page: str | Literal[False] | None = None,
         page_param: str | None = None,
         method: str = "GET",
         params: Mapping[str, Any] | None = None,
@@ -150,18 +153,22 @@ class HttpStatusHook(StatusHook):
             raise PassingFault(f"{self._where} did not answer with JSON that can be read: {error}") from None
 
     def _pages(self) -> Iterator[Any]:
-        url, params, size = None, self.params, 0
+        url, params, size, path = None, self.params, 0, self.next_page
         seen: set[str] = set()
-        for _ in range(MAX_PAGES):
+        for number in range(1, MAX_PAGES + 1):
             reply = self._ask(url, params)
             if (size := size + len(reply.body)) > MAX_BYTES:
                 raise ConfigurationError(f"The pages of {self._where} hold more than {MAX_BYTES:,} bytes.")
             if reply.status == 204 and not seen:
                 return
             yield (page := self._json(reply))
-            following = _search(self.next_page, page) if self.next_page else reply.links.get("next", {}).get("url")
-            if not following:
+            following: Any = reply.links.get("next", {}).get("url") if path is None else None
+            if path is None and number == 1 and not following:
+                path = self._path_to_next(page, reply.url)
+            if not (following := _search(path, page) if path else following):
                 return
+            if following is True:
+                following = self._first_page() + number
             if str(following) in seen:
                 raise PassingFault(f"the pages of {self._where} lead in a circle")
             seen.add(str(following))
@@ -172,6 +179,29 @@ class HttpStatusHook(StatusHook):
             else:
                 raise ConfigurationError("next_page finds no URL. For a token or a number, give page_param too.")
         raise ConfigurationError(f"{self._where} has more than {MAX_PAGES:,} pages. Ask for larger ones, or filter.")
+
+    def _path_to_next(self, page: Any, url: str) -> str | None:
+        """Find a link in the body to more of the same list. Refuse a first page that goes on in any other way."""
+        if not (sign := sign_of_more(page, self.records or self.status or "")):
+            return None
+        # With another path, it may lead to the next job and not to the next page.
+        if isinstance(sign.value, str) and "?" in sign.value:
+            here, there = (urlsplit(each).path.rstrip("/") for each in (url, urljoin(url, sign.value)))
+            if here == there:
+                return sign.path
+        raise (PassingFault if sign.is_total else ConfigurationError)(
+            f"{self._where} has more pages, by its field {one_line(sign.path, 80)}. Give next_page, with page_param "
+            f"unless that finds a URL, or read only the first page with next_page=False."
+        )
+
+    def _first_page(self) -> int:
+        # Counting from 1 would pass over the second page of an API that counts from 0.
+        if not (first := str((self.params or {}).get(self.page_param or ""))).isdecimal():
+            raise ConfigurationError(
+                'next_page finds true. To count pages, give their parameter and the first: page_param="page", '
+                'params={"page": 1}.'
+            )
+        return int(first)
 
     def _status(self, page: Any) -> Any:
         found = _search(self.status, page)
@@ -190,6 +220,7 @@ class HttpStatusHook(StatusHook):
                 f"has no list at {self.records!r}" if self.records else "is not a list; say where that is with records"
             )
             raise PassingFault(f"the answer of {self._where} {what}")
+        require_few(len(records))
         keys, statuses = _column(self.key, records), _column(self.status, records)
         for name, path, column in (("key", self.key, keys), ("status", self.status, statuses)):
             if records and all(v is None and _missing_field(path, r) for v, r in zip(column, records, strict=True)):

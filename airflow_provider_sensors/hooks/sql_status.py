@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import re
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
+from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowException
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks.status import StatusHook
 from airflow_provider_sensors.plain import seconds
-from airflow_provider_sensors.statuses.table import Table, by_key
+from airflow_provider_sensors.statuses.table import Table, by_key, require_few
 
 if TYPE_CHECKING:
     from airflow.providers.common.sql.hooks.sql import DbApiHook
 
+#: Seconds for which a connection's settings are used before they are looked up again. A failed look ends that sooner.
+SETTINGS_LIFE = 300
+#: Rows to fetch at a time: so few that they are gone before the garbage collector has to visit them.
+_BATCH = 500
 # Drivers raise OperationalError both for an outage and for these, and most give no code when they cannot connect.
 _WRONG_SETTINGS = re.compile(
     r"authentication failed|no password supplied|no pg_hba\.conf entry|access denied|login failed|permission denied"
@@ -59,6 +66,8 @@ class SqlStatusHook(StatusHook):
         self.sql = sql
         self.parameters = parameters
         self.timeout = seconds(timeout, "timeout")
+        self._settings: Connection | None = None
+        self._looked_up = 0.0
 
     @property
     def source(self) -> str:
@@ -74,51 +83,97 @@ class SqlStatusHook(StatusHook):
         keys, statuses = self._columns()  # A mapping of many rows would cost half as much as their query.
         return Table.of_one(statuses[0]) if keys is None else Table.of(keys, statuses)
 
+    def close(self) -> None:
+        self._settings = None
+
     def _columns(self) -> tuple[list[Any] | None, list[Any]]:
         """Return the keys and the statuses, or None and the only status."""
-        database = self._database()
-        with _explained(self.conn_id), contextlib.closing(database.get_conn()) as connection:
-            width, rows = self._query(connection)
-        if width not in (1, 2):
-            raise ConfigurationError(
-                f"The query gives {width} columns. Select one, the status, or two, a key and its status."
-            )
-        if width == 1 and len(rows) > 1:
-            raise ConfigurationError(
-                f"The query gives {len(rows):,} rows of one column. Select a key before the status, or only one row."
-            )
-        if rows and isinstance(rows[0], Mapping):  # The connection asks for a dict cursor.
-            rows = [tuple(row.values()) for row in rows]
-        statuses = list(map(itemgetter(width - 1), rows))
-        return None if width == 1 and rows else list(map(itemgetter(0), rows)), statuses
+        known, self._settings = self._settings, None
+        if known and time.monotonic() - self._looked_up < SETTINGS_LIFE:
+            try:
+                return self._query(known)
+            except PassingFault:
+                raise
+            except Exception:
+                self.log.debug("Trying again, as the credentials may have been rotated")
+        self._looked_up = time.monotonic()
+        return self._query(_Settings.of(self.get_connection(self.conn_id)))
 
-    def _database(self) -> DbApiHook:
+    def _query(self, settings: Connection) -> tuple[list[Any] | None, list[Any]]:
+        database = self._database(settings)
+        with (
+            _explained(self.conn_id),
+            contextlib.closing(database.get_conn()) as connection,
+            contextlib.closing(connection.cursor()) as cursor,
+            _cancelled_after(self.timeout, cursor, connection),
+        ):
+            cursor.execute(self.sql, *([self.parameters] if self.parameters else []))
+            columns = _fetched(cursor)
+        self._settings = settings
+        return columns
+
+    def _database(self, settings: Connection, **options: Any) -> DbApiHook:
         from airflow.providers.common.sql.hooks.sql import DbApiHook
 
-        connection = self.get_connection(self.conn_id)
         try:
-            hook = connection.get_hook()
+            hook = settings.get_hook(hook_params=options)
         except AirflowException as error:
             raise ConfigurationError(
                 f"The connection {self.conn_id!r} has no SQL hook. Is the provider for its type, "
-                f"{connection.conn_type!r}, installed? {error}"
+                f"{settings.conn_type!r}, installed? {error}"
             ) from error
         if not isinstance(hook, DbApiHook):
             raise ConfigurationError(f"The connection {self.conn_id!r} is not one to an SQL database.")
-        if connection.conn_type == "postgres":  # libpq would wait for ever.
-            connection.extra = json.dumps({"connect_timeout": 30, **connection.extra_dejson})
-            return type(hook)(self.conn_id, connection=connection)
-        if hasattr(hook, "duckdb_conn_id") and not cast(Any, hook).get_database().startswith(":memory:"):
+        look_up = hook.get_connection
+
+        def get_connection(conn_id: str) -> Connection:
+            return copy.copy(settings) if conn_id == self.conn_id else look_up(conn_id)
+
+        loose: Any = hook
+        loose.get_connection = get_connection  # Not every hook takes a connection as an argument.
+        if hasattr(hook, "duckdb_conn_id") and not options and not loose.get_database().startswith(":memory:"):
             # Otherwise it creates a missing file, and shuts out other readers.
-            return type(hook)(duckdb_conn_id=self.conn_id, read_only=True)
+            return self._database(settings, read_only=True)
         return hook
 
-    def _query(self, connection: Any) -> tuple[int, Sequence[Any]]:
-        with contextlib.closing(connection.cursor()) as cursor, _cancelled_after(self.timeout, cursor, connection):
-            cursor.execute(self.sql, *([self.parameters] if self.parameters else []))
-            if not cursor.description:
-                raise ConfigurationError("The statement returns no rows. It must be a query.")
-            return len(cursor.description), cursor.fetchall()
+
+class _Settings(Connection):
+    """A connection whose secrets are masked already. Airflow's own tells its supervisor at each use of the extra."""
+
+    @classmethod
+    def of(cls, connection: Connection) -> _Settings:
+        defaults = {"connect_timeout": 30} if connection.conn_type == "postgres" else {}  # libpq would wait for ever.
+        fields = ("conn_id", "conn_type", "host", "schema", "login", "password", "port")
+        extra = json.dumps(defaults | connection.extra_dejson)
+        return cls(**{name: getattr(connection, name) for name in fields}, extra=extra)
+
+    @property
+    def extra_dejson(self) -> dict[str, Any]:
+        return dict(json.loads(self.extra or "{}"))
+
+
+def _fetched(cursor: Any) -> tuple[list[Any] | None, list[Any]]:
+    if not cursor.description:
+        raise ConfigurationError("The statement returns no rows. It must be a query.")
+    if (width := len(cursor.description)) > 2:
+        raise ConfigurationError(
+            f"The query gives {width} columns. Select one, the status, or two, a key and its status."
+        )
+    keys: list[Any] = []
+    statuses: list[Any] = []
+    while rows := cursor.fetchmany(_BATCH):
+        if isinstance(rows[0], Mapping):  # The connection asks for a dict cursor.
+            rows = [tuple(row.values()) for row in rows]
+            if len(rows[0]) < width:
+                raise ConfigurationError("The query's two columns have one name. Give one of them another, with AS.")
+        keys += map(itemgetter(0), rows)
+        statuses += map(itemgetter(width - 1), rows)
+        if width == 1 and len(keys) > 1:
+            raise ConfigurationError(
+                "The query gives several rows of one column. Select a key before the status, or only one row."
+            )
+        require_few(len(keys))
+    return None if width == 1 and keys else keys, statuses
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_provider_sensors.errors import ConfigurationError, FailureStatus
 from airflow_provider_sensors.plain import one_line
 from airflow_provider_sensors.statuses.condition import Condition
+from airflow_provider_sensors.statuses.table import require_few
 from airflow_provider_sensors.statuses.values import as_json, shown
 from airflow_provider_sensors.waiting.check import Check, Folder, Look
 from airflow_provider_sensors.waiting.wait import Wait, safe_line
@@ -57,6 +58,7 @@ class StatusCheck(Check):
             for key, status in journal:
                 course.take(key, status)
                 statuses[key] = status
+                require_few(len(statuses))
             single, note, memo = journal.single, journal.note, {"position": journal.position, "statuses": statuses}
         found = self._judge(statuses, single, course)
         wait.memo = {} if found.done else memo | course.memo()

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from airflow_provider_sensors.ledger.scan import Memory
-from airflow_provider_sensors.statuses.table import Table
+from airflow_provider_sensors.statuses.table import Table, require_few
 
 #: A key with its status then and now; None where it was or is absent.
 Move = tuple[str, str | None, str | None]
@@ -83,6 +83,7 @@ def followed(known: dict[str, str], events: Iterable[tuple[str, str]]) -> Iterat
     for key, status in events:
         if status != (before := known.get(key)):
             known[key] = status
+            require_few(len(known))
             yield key, before, status
 
 

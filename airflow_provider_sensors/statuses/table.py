@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
+
+from airflow_provider_sensors.errors import ConfigurationError
 from airflow_provider_sensors.plain import xcom_problem
-from airflow_provider_sensors.statuses.values import MAX_LENGTH, SINGLE, Unreadable, encode, encode_entry
+from airflow_provider_sensors.statuses.values import MAX_KEYS, MAX_LENGTH, SINGLE, Unreadable, encode, encode_entry
 
 _TWICE = Unreadable("the source lists this key more than once, with different statuses")
+_NUMBERS = list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]]
+_TEXTS = list[Annotated[str, msgspec.Meta(max_length=MAX_LENGTH)]]
 
 
 class Table(NamedTuple):
@@ -23,6 +28,7 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, keys: list[Any], statuses: list[Any]) -> Table:
+        require_few(len(keys))
         if _are_plain(keys):
             return cls(keys, _encoded(statuses))
         entries = list(map(encode_entry, keys, statuses))
@@ -39,6 +45,13 @@ class Table(NamedTuple):
         return by_key(self.keys, self.statuses, encode(_TWICE))
 
 
+def require_few(keys: int) -> None:
+    if keys > MAX_KEYS:
+        raise ConfigurationError(
+            f"The source has more than {MAX_KEYS:,} keys. Select fewer, or split it among sensors."
+        )
+
+
 def by_key(keys: Sequence[Any], statuses: Sequence[Any], twice: object = _TWICE) -> dict[Any, Any]:
     """Return the columns as a mapping, in which a key that has different statuses is unreadable."""
     found = dict(zip(keys, statuses, strict=True))
@@ -48,12 +61,13 @@ def by_key(keys: Sequence[Any], statuses: Sequence[Any], twice: object = _TWICE)
 
 
 def _are_plain(keys: list[Any]) -> bool:
+    if not keys or (kind := type(keys[0])) not in (int, str):
+        return not keys
     try:
-        joined = "".join(keys)
-    except TypeError:
-        return set(map(type, keys)) == {int} and not xcom_problem([min(keys), max(keys)])
-    if keys and (type(keys[0]) is not str or max(map(len, keys)) > MAX_LENGTH):
+        msgspec.convert(keys, _NUMBERS if kind is int else _TEXTS)
+    except (msgspec.ValidationError, UnicodeError):
         return False
+    joined = "" if kind is int else "".join(keys)
     return (joined.isascii() and "\0" not in joined) or not xcom_problem(joined)
 
 

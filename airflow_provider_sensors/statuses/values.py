@@ -18,6 +18,8 @@ from airflow_provider_sensors.plain import one_line, xcom_problem
 
 #: The most characters in a key or a status.
 MAX_LENGTH = 4096
+#: The most keys in a source.
+MAX_KEYS = 5_000_000
 #: The key under which a source's only status is kept.
 SINGLE = "status"
 _DECIMAL, _UNREADABLE = "=#", "=!"
@@ -70,8 +72,8 @@ def decode(status: str) -> Any:
 
 def as_json(status: str | None) -> Any:
     """Return ``status`` as an item holds it. A decimal is text there, so that it keeps every digit."""
-    if status is None:
-        return None
+    if status is None or not status.startswith("="):
+        return status
     return status.removeprefix(_DECIMAL) if status.startswith(_DECIMAL) else decode(status)
 
 

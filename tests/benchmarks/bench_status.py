@@ -10,6 +10,8 @@ import uuid
 from pathlib import Path
 from unittest import mock
 
+import msgspec
+
 from airflow_provider_sensors import HttpStatusHook, LogStatusHook, SqlStatusHook, StatusChangeSensor, StatusSensor
 from airflow_provider_sensors.testing import SensorHarness
 from tests.benchmarks.measure import Row, interleaved
@@ -119,10 +121,11 @@ def _tables(folder, sizes):
                     execute(f"CREATE TABLE jobs AS SELECT n, {key} AS id, 'open' AS state FROM {rows}")
                     execute("CREATE UNIQUE INDEX by_id ON jobs (id); ANALYZE jobs")
                     with _connection(conn_id := f"jobs_{uuid.uuid4().hex}", **fields):
-                        yield from _table(f"{name}, {size:,} {keys} keys", conn_id, sql, execute, size)
+                        work = f"{name}, {size:,} {keys} keys"
+                        yield from _table(work, conn_id, sql, execute, size, rows_move=name == "PostgreSQL")
 
 
-def _table(work, conn_id, sql, execute, size):
+def _table(work, conn_id, sql, execute, size, rows_move):
     hook = SqlStatusHook(conn_id=conn_id, sql=sql)
     harness = SensorHarness(StatusChangeSensor(task_id="s", hook=hook, target_status="done", max_items=size))
     assert harness.poke() == []
@@ -136,14 +139,17 @@ def _table(work, conn_id, sql, execute, size):
         execute(f"UPDATE jobs SET state = 'done' WHERE n % 100 = {next(turns)}")
 
     known = dict(query())
+    stored = msgspec.msgpack.encode(known)
 
     def least():
-        """What any sensor must do, here with last time's rows still in memory and nothing stored or delivered."""
-        changed = [row for row in query() if known[row[0]] != row[1]]
-        known.update(changed)
-        return changed
+        """What any sensor must do, with nothing written or delivered. Rows that move have to be matched by key."""
+        last = msgspec.msgpack.decode(stored) if rows_move else known
+        return [row for row in query() if last[row[0]] != row[1]]
 
     def delivered(items, rows, changed):
+        nonlocal stored
+        known.update(changed)
+        stored = msgspec.msgpack.encode(known)
         assert len(items) == size // 100 and len(rows) == size
         assert {item["partition_key"] for item in items} == {str(key) for key, _ in changed}
         harness.finish()
@@ -156,4 +162,5 @@ def _table(work, conn_id, sql, execute, size):
         ours, peer, floor = interleaved(harness.poke, query, least, rounds=rounds, clock=time.perf_counter, **options)
         yield Row(f"{work}, {what}; peer: the query alone", ours, peer, 0.5 if size == 100_000 else None)
         if "before" in options:
-            yield Row(f"{work}, {what}: a bare comparison in memory; peer: the query alone", floor, peer)
+            against = "with a stored copy" if rows_move else "in memory"
+            yield Row(f"{work}, {what}: a bare comparison {against}; peer: the query alone", floor, peer)

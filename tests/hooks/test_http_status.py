@@ -75,6 +75,75 @@ def test_pages_are_followed(server, first, options):
     assert found == {"a": "done", "b": "done"}
 
 
+@pytest.mark.parametrize(
+    "link",
+    [
+        lambda url: {"count": 3, "next": url},
+        lambda url: {"next_page": url},
+        lambda url: {"@odata.nextLink": url},
+        lambda url: {"_links": {"next": url and {"href": url}}},
+        lambda url: {"meta": {"has_more": bool(url), "next_cursor": "c"}, "links": {"next": url}},
+    ],
+)
+def test_a_link_in_the_body_is_followed_unasked(server, link):
+    def page(request):
+        number = int(request.query.get("page", 1))
+        return items(number) | link(f"{server.url}/a?page={number + 1}" if number < 3 else None)
+
+    assert list(ask(server, page, **LIST)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("rest", "field"),
+    [
+        ({"next": 2}, "next"),
+        ({"next": "/jobs/8"}, "next"),
+        ({"nextPageToken": "abc"}, "nextPageToken"),
+        ({"has_more": True}, "has_more"),
+        ({"isLast": False}, "isLast"),
+        ({"pageInfo": {"hasNextPage": True}}, "pageInfo.hasNextPage"),
+        ({"meta": {"pagination": {"total_pages": 2}}}, "meta.pagination.total_pages"),
+    ],
+)
+def test_a_first_page_is_never_taken_for_the_whole_list(server, rest, field):
+    nested, search = {**LIST, "records": "data.jobs.items"}, {"status": "items[?id=='b'].state | [0]"}
+    for answer, options in [(items("a", **rest), LIST), ({"data": {"jobs": items("a", **rest)}}, nested)]:
+        with pytest.raises(
+            ConfigurationError, match=rf"more pages, by its field (data.jobs.)?{field}\. Give next_page"
+        ):
+            ask(server, answer, **options)
+        assert ask(server, answer, **options, next_page=False) == {"a": "done"}
+    with pytest.raises(ConfigurationError, match="more pages"):
+        ask(server, items("a", **rest), **search)
+
+
+def test_a_total_above_the_records_is_a_fault_that_may_pass(server):
+    with pytest.raises(PassingFault, match="more pages, by its field total_entries"):
+        ask(server, items("a", total_entries=2), **LIST)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [{"next": None, "total": 9}, {"has_more": False, "next_cursor": "c"}, {"total": 2, "pages": 1}, {"next_run": "x"}],
+)
+def test_a_last_page_and_fields_of_the_data_are_no_sign_of_more(server, rest):
+    assert list(ask(server, items("a", "b", **rest), **LIST)) == ["a", "b"]
+    assert ask(server, {"links": {"next": "done"}, **rest}, status="links") == {"next": "done"}
+    assert ask(server, {"state": "open", "next": "deploy"}, status="state") == "open"
+
+
+@pytest.mark.parametrize(("first", "more"), [(0, "has_more"), ("1", "!!items")])
+def test_pages_are_counted_where_the_answer_only_says_that_there_are_more(server, first, more):
+    def page(request):
+        number = int(request.query.get("page", 0))
+        return items(*[number] * (number < 4), has_more=number < 3)
+
+    options = {**LIST, "next_page": more, "page_param": "page"}
+    assert list(ask(server, page, **options, params={"page": first})) == list(range(int(first), 4))
+    with pytest.raises(ConfigurationError, match="To count pages"):
+        ask(server, page, **options)
+
+
 def test_a_record_that_stands_on_two_pages_has_the_later_status(server):
     server.routes["/b"] = items("a")
     assert ask(server, items("a", state="open", next="/b"), **LIST, next_page="next") == {"a": "done"}
@@ -157,6 +226,15 @@ def test_pages_are_limited(server, monkeypatch, pages):
     else:
         with pytest.raises(ConfigurationError, match="more than 5 pages"):
             ask(server, page, **options)
+
+
+def test_the_bytes_of_all_pages_are_limited(server, monkeypatch):
+    server.routes["/b"] = last = b'{"items": []}'
+    first = b'{"items": [], "next": "/b"}'
+    monkeypatch.setattr(http_status, "MAX_BYTES", len(first + last))
+    assert ask(server, first, **LIST, next_page="next") == {}
+    with pytest.raises(ConfigurationError, match=f"more than {len(first + last)} bytes"):
+        ask(server, first + b" ", **LIST, next_page="next")
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,17 @@ import sys
 import uuid
 from decimal import Decimal
 from types import SimpleNamespace
+from unittest import mock
 
 import duckdb
 import pytest
+from airflow.sdk import Connection
 
 from airflow_provider_sensors import ConfigurationError, PassingFault, SqlStatusHook
+from airflow_provider_sensors.hooks import sql_status
+from airflow_provider_sensors.statuses import table
 from tests.support.postgres import Postgres
+from tests.support.servers import until
 from tests.support.statuses import delivered, following, waiting
 
 JOBS = "SELECT id, state FROM jobs"
@@ -100,7 +105,7 @@ def test_a_key_with_two_statuses_is_rejected_until_mended(db):
     ("sql", "message"),
     [
         ("SELECT 1, 2, 3", "3 columns"),
-        ("SELECT state FROM jobs", "3 rows of one column"),
+        ("SELECT state FROM jobs", "several rows of one column"),
         ("SELECT state FROM nowhere", "nowhere"),
         ("SELEKT 1", "syntax error"),
     ],
@@ -108,6 +113,40 @@ def test_a_key_with_two_statuses_is_rejected_until_mended(db):
 def test_a_wrong_query_fails_at_once(db, sql, message):
     with pytest.raises(ConfigurationError, match=message):
         db.hook(sql).get_status()
+
+
+def test_rows_are_fetched_to_the_end_up_to_the_limit(db, monkeypatch):
+    monkeypatch.setattr(table, "MAX_KEYS", 1200)
+    rows = "SELECT n, 'done' FROM generate_series(1, {}) AS numbers (n)"
+    assert list(db.hook(rows.format(1200)).get_status()) == list(range(1, 1201))
+    with pytest.raises(ConfigurationError, match="more than 1,200 keys"):
+        db.hook(rows.format(1201)).get_status()
+
+
+def test_later_looks_ask_airflow_for_nothing_until_the_settings_are_old(db, monkeypatch):
+    hook = db.hook(JOBS)
+    with (
+        mock.patch.object(Connection, "get", wraps=Connection.get) as look_up,
+        mock.patch("airflow.sdk.log.mask_secret") as mask,
+    ):
+        hook.get_status()
+        mask.reset_mock()
+        assert (len(hook.get_status()), look_up.call_count, mask.call_count) == (3, 1, 0)
+        monkeypatch.setattr(sql_status, "SETTINGS_LIFE", 0)
+        assert (len(hook.get_status()), look_up.call_count) == (3, 2)
+
+
+def test_a_rotated_password_is_taken_up_within_the_look(postgres, connect, monkeypatch):
+    postgres.sql("CREATE ROLE rotating LOGIN PASSWORD 'first'")
+    fields = postgres.fields | {"login": "rotating", "password": "first", "schema": "postgres"}
+    hook = connect(**fields)("SELECT 1")
+    assert hook.get_status() == 1
+    postgres.sql("ALTER ROLE rotating PASSWORD 'second'")
+    monkeypatch.setenv(f"AIRFLOW_CONN_{hook.conn_id.upper()}", json.dumps(fields | {"password": "second"}))
+    assert hook.get_status() == 1
+    postgres.sql("ALTER ROLE rotating PASSWORD 'third'")
+    with pytest.raises(ConfigurationError, match="authentication failed"):
+        hook.get_status()
 
 
 def test_nothing_is_written(db):
@@ -154,8 +193,10 @@ def test_duckdb_in_memory_can_query_files(connect, tmp_path):
 def test_postgres_with_a_dict_cursor_leaves_no_session(postgres, connect):
     hook = connect(**postgres.fields, extra={"cursor": "dictcursor", "application_name": "sensor"})
     assert hook("SELECT 1 AS id, 'done' AS state").get_status() == {1: "done"}
-    postgres.sql("SELECT pg_sleep(0.1)")
-    assert postgres.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'sensor'") == [(0,)]
+    with pytest.raises(ConfigurationError, match="have one name"):
+        hook("SELECT 1, 'done'").get_status()
+    sessions = "SELECT pid FROM pg_stat_activity WHERE application_name = 'sensor'"
+    until(lambda: not postgres.sql(sessions), "the sessions' end", timeout=60, every=0.05)
 
 
 @pytest.mark.parametrize(

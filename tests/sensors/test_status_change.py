@@ -4,9 +4,10 @@ from unittest import mock
 
 import pytest
 
-from airflow_provider_sensors import LogStatusHook, PassingFault, StatusChangeSensor
+from airflow_provider_sensors import ConfigurationError, LogStatusHook, PassingFault, StatusChangeSensor
 from airflow_provider_sensors.ledger.cursor import Cursor
-from tests.support.statuses import Source, append, delivered, following
+from airflow_provider_sensors.statuses import table
+from tests.support.statuses import Source, append, delivered, following, waiting
 
 ALL = ("added", "modified", "removed")
 
@@ -169,6 +170,20 @@ def test_a_key_that_passes_through_the_target_between_two_looks_counts_but_the_p
     assert delivered(harness) == {"a": ("queued", "ready"), "now": ("taken", "ready")}
     append(log, "job now ready\n")
     assert delivered(harness) == {}
+
+
+@pytest.mark.parametrize("sensor", [following, waiting])
+def test_the_keys_of_a_log_or_a_mapping_are_limited(log, sensor, monkeypatch):
+    monkeypatch.setattr(table, "MAX_KEYS", 2)
+    append(log, "a open\nb open\na held\n")
+    source = Source(dict.fromkeys("ab", "open"), dict.fromkeys("abc", "open"))
+    hooks = [source.hook(), LogStatusHook(path=log, pattern=r"(?P<key>\w) (?P<status>\w+)")]
+    harnesses = [sensor(hook, target_status="done") for hook in hooks]
+    assert [harness.poke() for harness in harnesses] == [[], []]
+    append(log, "c open\n")
+    for harness in harnesses:
+        with pytest.raises(ConfigurationError, match="more than 2 keys"):
+            harness.poke()
 
 
 def test_a_log_is_followed_through_rotation(log):
