@@ -53,7 +53,8 @@ def _fetched(chunks: Iterable[bytes], validator: Validator | None, framed: bool 
 
 class WebFetcher:
     def __init__(self, url: str, conn_id: str | None, max_bytes: int) -> None:
-        self._client = HttpClient(url, conn_id, deadline=DEADLINE, max_bytes=max_bytes)
+        advice = ", which is max_manifest_bytes"
+        self._client = HttpClient(url, conn_id, deadline=DEADLINE, max_bytes=max_bytes, advice=advice)
 
     def fetch(self, known: Validator | None, now: float) -> Fetched | None:
         """Return the manifest, or None if it is the one that ``known`` came with."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import gzip
 import time
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -39,12 +41,9 @@ class Reply:
     links: Mapping[str, Mapping[str, str]] = field(repr=False)
     #: The decompressed body, as it arrives. ``HttpClient.request`` has moved it to ``body``.
     chunks: Iterator[bytes] = field(repr=False)
+    #: Whether the server said where the body ends. If not, a cut-off body looks like a whole one.
+    framed: bool
     body: bytes = field(default=b"", repr=False)
-
-    @property
-    def framed(self) -> bool:
-        """Whether the server said where the body ends. If not, a cut-off body looks like a whole one."""
-        return "Content-Length" in self.headers or "chunked" in self.headers.get("Transfer-Encoding", "").lower()
 
 
 class HttpClient:
@@ -59,6 +58,7 @@ class HttpClient:
     :param timeout: Seconds to wait for a connection or for the next bytes. The connection's ``timeout`` replaces it.
     :param deadline: Seconds that a whole request may take, with its redirects and its body.
     :param max_bytes: The largest body, after decompression.
+    :param advice: Words to end the refusal of a larger one, such as the argument that raises the limit.
     """
 
     def __init__(
@@ -69,12 +69,14 @@ class HttpClient:
         timeout: float = 30,
         deadline: float = 120,
         max_bytes: int = 64 << 20,
+        advice: str = "",
     ) -> None:
         self.endpoint = endpoint
         self.conn_id = conn_id
         self.timeout = timeout
         self.deadline = deadline
         self.max_bytes = max_bytes
+        self.advice = advice
         self._session: HttpSession | None = None
         self._looked_up = 0.0
 
@@ -102,7 +104,9 @@ class HttpClient:
             with self._answer(method.upper(), url, content, ends) as response:
                 if response.status_code // 100 != 2 and response.status_code not in accept:
                     raise self._refusal(response)
-                yield Reply(response.status_code, response.headers, response.url, response.links, self._body(response))
+                framed = response.raw.chunked or response.raw.length_remaining is not None or _is_zipped(response)
+                chunks = self._body(response)
+                yield Reply(response.status_code, response.headers, response.url, response.links, chunks, framed)
         except PassingFault:
             self._looked_up = float("-inf")
             raise
@@ -135,11 +139,19 @@ class HttpClient:
     def _body(self, response: Response) -> Iterator[bytes]:
         from airflow_provider_sensors.hooks.http_session import explained, shown
 
+        def admit(size: int) -> None:
+            if size > self.max_bytes:
+                raise ConfigurationError(f"{shown(response.url)} sent more than {self.max_bytes:,} bytes{self.advice}.")
+
+        if _is_zipped(response):  # urllib3 would take a stream that stops early for a whole one.
+            chunks = iter(functools.partial(gzip.GzipFile(fileobj=response.raw).read, _CHUNK), b"")
+        else:
+            admit(response.raw.length_remaining or 0)
+            chunks = response.raw.stream(_CHUNK, decode_content=True)
         size = 0
         with explained(response.url):
-            for chunk in response.iter_content(_CHUNK):
-                if (size := size + len(chunk)) > self.max_bytes:
-                    raise ConfigurationError(f"{shown(response.url)} sent more than {self.max_bytes:,} bytes.")
+            for chunk in chunks:
+                admit(size := size + len(chunk))
                 yield chunk
 
     def _refusal(self, response: Response) -> Exception:
@@ -158,6 +170,10 @@ class HttpClient:
             return ConfigurationError(f"{message}. Credentials go only to {shown(self._session.settings.home)}.")
         fix = f"Check the connection {self.conn_id!r}" if self.conn_id else "Give credentials through conn_id"
         return ConfigurationError(f"{message}. {fix}.")
+
+
+def _is_zipped(response: Response) -> bool:
+    return response.headers.get("Content-Encoding", "").strip().lower() in ("gzip", "x-gzip")
 
 
 def _follow(session: HttpSession, method: str, url: str, content: dict[str, Any], ends: float) -> Response:

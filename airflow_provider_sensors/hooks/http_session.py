@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gzip
 import http.client
 import io
+import logging
 import os
 import ssl
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,7 +21,7 @@ from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
-from urllib3.exceptions import ProtocolError
+from urllib3.exceptions import DecodeError, HTTPError, ProtocolError, SSLError
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks.base import SourceHook
@@ -31,7 +34,13 @@ _OPTIONS = frozenset(
 )
 #: The only request headers that another host gets.
 _HARMLESS = frozenset({"accept", "cache-control", "content-type", "if-modified-since", "if-none-match", "user-agent"})
-_ends: ContextVar[float] = ContextVar("ends", default=float("inf"))
+_BROKEN_BODY = (ProtocolError, SSLError, DecodeError, EOFError, gzip.BadGzipFile, zlib.error)
+#: While a request is being sent, the monotonic time by which it must have ended.
+_ends: ContextVar[float | None] = ContextVar("ends", default=None)
+
+# urllib3 logs whole URLs, signatures included: each at the debug level, and as a warning if a header is malformed.
+for _name in ("urllib3.connection", "urllib3.connectionpool"):
+    logging.getLogger(_name).addFilter(lambda record: _ends.get() is None)
 
 
 @dataclass
@@ -81,6 +90,7 @@ class HttpSession(requests.Session):
         super().__init__()
         self.settings = settings
         self.trust_env = settings.extra.get("trust_env", True)
+        self.headers["Accept-Encoding"] = "gzip"  # The one coding in which an early end is noticed.
         self.mount("http://", adapter := _Adapter())
         self.mount("https://", adapter)
         self._routes: dict[tuple[str, str], dict[str, Any]] = {}
@@ -100,10 +110,10 @@ class HttpSession(requests.Session):
             headers = {name: value for name, value in headers.items() if name.lower() in _HARMLESS}
         request = requests.Request(method, url, **{**content, "headers": headers, "auth": route["auth"]})
         prepared = self.prepare_request(request)
-        _ends.set(ends)
         timeout = max(min(self.settings.timeout, ends - time.monotonic()), 0.001)
         send = functools.partial(self.send, prepared, timeout=timeout, allow_redirects=False, **route["transport"])
         self._routes[origin] = route
+        sending = _ends.set(ends)
         try:
             return send()
         except requests.ConnectionError as error:
@@ -111,6 +121,8 @@ class HttpSession(requests.Session):
             if reused and method in ("GET", "HEAD") and isinstance(error.args[0], ProtocolError):
                 return send()
             raise
+        finally:
+            _ends.reset(sending)
 
     def _route(self, url: str) -> dict[str, Any]:
         """Work out, once per host, what it gets and how it is reached."""
@@ -153,7 +165,7 @@ class _TimedReader(io.RawIOBase):
 
     def __init__(self, raw: Any) -> None:
         self._raw = raw
-        self._ends = _ends.get()
+        self._ends = _ends.get() or 0
 
     def readable(self) -> bool:
         return True
@@ -195,10 +207,10 @@ def shown(url: str) -> str:
 
 @contextlib.contextmanager
 def explained(url: str) -> Iterator[None]:
-    """Turn the errors of requests into ours. Their own text is dropped, since it quotes queries and headers."""
+    """Turn the errors of requests and urllib3 into ours. Their text is dropped: it quotes queries and headers."""
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, HTTPError, *_BROKEN_BODY) as error:
         raise _explain(error, shown(url)) from None
 
 
@@ -214,7 +226,7 @@ def _explain(error: Exception, where: str) -> Exception:
             )
         if isinstance(cause, TimeoutError):
             return PassingFault(f"{where} did not answer in time")
-    if isinstance(error, requests.exceptions.ChunkedEncodingError | requests.exceptions.ContentDecodingError):
+    if isinstance(error, _BROKEN_BODY):
         return PassingFault(f"the answer of {where} was cut off or damaged")
     if isinstance(error, requests.ConnectionError):
         reason = next((c.strerror for c in causes if isinstance(c, OSError) and isinstance(c.strerror, str)), None)

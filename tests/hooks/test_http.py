@@ -1,5 +1,6 @@
 import gzip
 import json
+import logging
 import traceback
 from email.utils import formatdate
 
@@ -9,6 +10,8 @@ from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks import http
 from airflow_provider_sensors.hooks.http import HttpClient
 from tests.support.http import Answer, Server, in_turn
+
+ZIPPED = {"Content-Encoding": "gzip"}
 
 
 @pytest.fixture
@@ -115,7 +118,10 @@ def test_a_redirect_changes_the_method_as_browsers_do(server, status, method, bo
         (Answer(hang_up=True), PassingFault, "cannot reach"),
         (Answer("x" * 99, cut_at=50), PassingFault, "cut off"),
         (Answer("x" * 99, cut_at=50, framing="chunked"), PassingFault, "cut off"),
-        (Answer("not gzip", headers={"Content-Encoding": "gzip"}), PassingFault, "damaged"),
+        (Answer("not gzip", headers=ZIPPED), PassingFault, "damaged"),
+        (Answer("not deflated", headers={"Content-Encoding": "deflate"}), PassingFault, "damaged"),
+        (Answer("", headers={"Content-Length": str((64 << 20) + 1)}), ConfigurationError, "more than 67,108,864"),
+        (Answer(gzip.compress(bytes(range(256))), headers=ZIPPED, drip=0.02), PassingFault, "in time"),
         (Answer(delay=60), PassingFault, "in time"),
         (Answer("x" * 9999, drip=0.02), PassingFault, "in time"),
         (Answer(headers={"X-Long": "x" * 9999}, drip_headers=0.02), PassingFault, "in time"),
@@ -149,7 +155,7 @@ def test_retry_after(server, status, headers, seconds):
 @pytest.mark.parametrize("zipped", [False, True])
 def test_the_size_is_capped_after_decompression(server, zipped):
     body = b"x" * 1_000_000
-    server.routes["/"] = Answer(gzip.compress(body), headers={"Content-Encoding": "gzip"}) if zipped else body
+    server.routes["/"] = Answer(gzip.compress(body), headers=ZIPPED) if zipped else body
     assert HttpClient(server.url, max_bytes=len(body)).request().body == body
     with pytest.raises(ConfigurationError, match="more than 999,999 bytes"):
         HttpClient(server.url, max_bytes=len(body) - 1).request()
@@ -171,3 +177,31 @@ def test_a_path_needs_a_connection():
         HttpClient("/jobs").request()
     with pytest.raises(ConfigurationError, match="not defined"):
         HttpClient("/jobs", "absent").request()
+
+
+@pytest.mark.parametrize("framing", ["length", "chunked", "close"])
+def test_a_gzip_stream_that_stops_early_is_cut_off(server, framing):
+    client, zipped = HttpClient(server.url), gzip.compress(body := bytes(range(256)) * 9)
+    for size in (1, 10, len(zipped) // 2, len(zipped) - 8, len(zipped) - 1):
+        server.routes["/"] = Answer(zipped[:size], headers=ZIPPED, framing=framing)
+        with pytest.raises(PassingFault, match="cut off"):
+            client.request()
+    server.routes["/"] = Answer(zipped * 2, headers=ZIPPED, framing=framing)
+    assert ((reply := client.request()).body, reply.framed) == (body * 2, True)
+    opened = server.connections
+    client.request()
+    assert server.connections == opened + (framing == "close")
+    assert server.requests[-1].headers["Accept-Encoding"] == "gzip"
+
+
+def test_a_length_that_is_no_number_frames_nothing(server):
+    server.routes["/"] = Answer("text", headers={"Content-Length": "unknown"}, framing="close")
+    assert not HttpClient(server.url).request().framed
+
+
+def test_urllib3_logs_no_query(server, caplog):
+    server.routes["/"] = Answer("text", headers={"Content-Length": "4", "Not a name": "x"})
+    with caplog.at_level(logging.DEBUG, "urllib3"):
+        assert HttpClient(server.url + "/?sig=s3cret").request().body == b"text"
+        logging.getLogger("urllib3.connection").warning("another client's line")
+    assert [record.getMessage() for record in caplog.records] == ["another client's line"]

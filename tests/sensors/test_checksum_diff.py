@@ -224,7 +224,9 @@ def test_the_size_limit(server, tmp_path, local):
     (tmp_path / "m").write_text(text)
     place = tmp_path / "m" if local else server.url + "/m"
     assert SensorHarness(ChecksumDiffSensor(task_id="s", manifest=place, max_manifest_bytes=len(text))).poke()
-    with pytest.raises(ConfigurationError, match=str(len(text) - 1)):
+    with pytest.raises(
+        ConfigurationError, match=f"{len(text) - 1}.*max_manifest_bytes|max_manifest_bytes.*{len(text) - 1}"
+    ):
         SensorHarness(ChecksumDiffSensor(task_id="s", manifest=place, max_manifest_bytes=len(text) - 1)).poke()
 
 
