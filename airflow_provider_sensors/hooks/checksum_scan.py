@@ -84,7 +84,7 @@ class Scanner:
                 return None
             again_in = None if saved.due is None else saved.due - now
             return Scan(version.dumps(), saved.total, again_in=again_in)
-        old, rekey, doubtful = Snapshot.load(memory.load), key != saved.key, {}
+        old, rekey, doubtful = Snapshot.load(memory.load, like=news.manifest.text), key != saved.key, {}
         has_waited = overdue and version.content == saved.content
         # One unended read does not make it the publisher's habit: the next may be cut in a worse place.
         habit = news.manifest.open_end and (has_waited or not old.usually_ended)
@@ -108,7 +108,10 @@ class Scanner:
 
     def _refuse_notice(self, old: Snapshot, manifest: Manifest, diff: Diff) -> None:
         """A few lines such as "Closed until 20240501" read as a list. They do not replace a list in another form."""
-        loose = manifest.form not in (old.notes.form, "sums", lines.ROWS) and len(manifest.text) < _NOTICE_BYTES
+        loose = (
+            manifest.form not in (old.notes.form, "sums", lines.DEBIAN, lines.ROWS)
+            and len(manifest.text) < _NOTICE_BYTES
+        )
         if loose and diff.was and diff.was.keys().isdisjoint(diff.now):
             start = one_line(manifest.text.decode(errors="replace").strip().splitlines()[0], 60)
             raise PassingFault(f"{self._label} is a short text with none of its entries, starting {start!r}")

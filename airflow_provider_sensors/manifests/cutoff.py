@@ -6,7 +6,7 @@ import enum
 
 from airflow_provider_sensors.manifests import lines
 from airflow_provider_sensors.manifests.diff import Diff
-from airflow_provider_sensors.manifests.entries import is_hex
+from airflow_provider_sensors.manifests.entries import MAX_TEXT, is_hex
 from airflow_provider_sensors.manifests.reading import Manifest
 from airflow_provider_sensors.manifests.snapshot import Snapshot
 
@@ -56,14 +56,17 @@ def _is_stump(last: Manifest, old: Snapshot, vanished: list[str]) -> bool:
         return False
     if old.text.startswith(stump) or b"\n" + stump in old.text:
         return True
-    text = stump.decode(errors="replace")
+    text = stump[-MAX_TEXT:].decode(errors="replace")
     return is_hex(text.lower()) or (is_hex(text[-8:].lower()) and any(name in text for name in vanished))
 
 
 def _is_short(checksum: str, was: str, rest: Manifest) -> bool:
     if len(was) >= 8 and was.startswith(checksum):
         return True
-    if rest.form == "sums":  # The checksum comes first or is labelled, so a short one has shown already.
+    if rest.form in (
+        "sums",
+        lines.DEBIAN,
+    ):  # The checksum comes first or is labelled, so a short one has shown already.
         return False
     above = rest._replace(text=rest.text[rest.text.rfind(b"\n", 0, -_NEARBY) + 1 :]).listing().good
     expected = next(reversed(above.values()), was)

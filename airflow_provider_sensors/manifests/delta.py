@@ -1,16 +1,22 @@
-"""Which lines differ between two texts, found without splitting the long runs that they share."""
+"""Texts in terms of each other: which lines differ, found without splitting the long runs that they share."""
 
 from __future__ import annotations
 
 import io
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, filterfalse
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import xxhash
 
 #: A text, as ranges of another text and new bytes.
 Patch = list[tuple[int, int] | bytes]
+#: The size, first line and digest of each stretch of a text, by which it is recognised within another.
+Outline = list[tuple[int, bytes, bytes]]
+Bytes = TypeVar("Bytes", bound=bytes | memoryview)
+_STRETCH = 512 << 10
 _STEPS = (2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
 
 
@@ -86,24 +92,51 @@ def _surplus(these: Counter[bytes], those: Counter[bytes]) -> bytes:
     return b"".join([line * (n - m) for line, n in these.items() if n > (m := count(line, 0))])
 
 
-def apply(patch: Patch, base: Iterator[bytes]) -> bytes:
-    """Return the patched text. A patch's ranges ascend, so ``base`` can come in parts, held one at a time."""
+def outline(text: bytes) -> Outline:
+    view, found, start = memoryview(text), Outline(), 0
+    while start < len(text):
+        end = text.find(b"\n", start + _STRETCH) + 1 or len(text)
+        first = text[start : text.index(b"\n", start) + 1][:1024]
+        found.append((end - start, first, xxhash.xxh3_128_digest(view[start:end])))
+        start = end
+    return found
+
+
+def recognise(old: Outline, new: bytes) -> Iterator[tuple[int, int] | memoryview]:
+    """Yield each stretch of the outlined text: its bytes if ``new`` has them too, and otherwise its range."""
+    view, start, shift = memoryview(new), 0, 0
+    for size, first, digest in old:
+        if not new.startswith(first, at := start + shift):
+            at = new.find(first, max(at - size, 0), at + size)
+        if at >= 0:
+            shift = at - start
+        same = at >= 0 and xxhash.xxh3_128_digest(view[at : at + size]) == digest
+        yield view[at : at + size] if same else (start, start + size)
+        start += size
+
+
+def apply(
+    patch: Iterable[tuple[int, int] | bytes | memoryview], part_of: Callable[[int], bytes], part_size: int
+) -> bytes:
+    """Return the patched text. It asks for the parts of the base that it needs, in order, and holds one at a time."""
     text, part = io.BytesIO(), memoryview(b"")
-    write, low, high = text.write, 0, 0
+    write = text.write
+    low = high = 0
     for piece in patch:
-        if isinstance(piece, bytes):
+        if not isinstance(piece, tuple):
             write(piece)
             continue
         start, end = piece
         while end > high:
             write(part[start - low :])
-            part = memoryview(next(base))
-            start, low, high = max(start, high), high, high + len(part)
+            start = max(start, high)
+            part = memoryview(part_of(number := start // part_size))
+            low, high = number * part_size, (number + 1) * part_size
         write(part[start - low : end - low])
     return text.getvalue()
 
 
-def compose(first: Patch, second: Patch) -> Patch:
+def compose(first: Patch, second: Iterable[tuple[int, int] | Bytes]) -> list[tuple[int, int] | bytes | Bytes]:
     """Return the one patch that does what ``first`` and then ``second`` do."""
     starts = [0, *accumulate([len(piece) if isinstance(piece, bytes) else piece[1] - piece[0] for piece in first])]
 
@@ -111,9 +144,9 @@ def compose(first: Patch, second: Patch) -> Patch:
         piece, start, end = first[index], start - starts[index], end - starts[index]
         return piece[start:end] if isinstance(piece, bytes) else (piece[0] + start, piece[0] + end)
 
-    both = Patch()
+    both: list[tuple[int, int] | bytes | Bytes] = []
     for piece in second:
-        if isinstance(piece, bytes):
+        if not isinstance(piece, tuple):
             both += [piece] if piece else []
             continue
         start, end = piece

@@ -15,12 +15,13 @@ import msgspec
 
 from airflow_provider_sensors.manifests.entries import ALGORITHM, USUAL, Columns, Odd, Value, is_hex, tidy, value_of
 
-ROWS = "rows"
+ROWS, DEBIAN = "rows", "debian"
 _H = "[0-9a-fA-F]"
 _LABEL = rf"(?:(?P<label>{ALGORITHM}):)?"
 _GAP = r"(?! \| )(?:[ \t]\*|[ \t]++)"
 # "Request id: 1f0c..." is prose, so a name before a colon has no spaces.
 _NAME_FIRST = r"(?![#;])(?P<name>\S+(?=:[ \t])|\S(?:.*[^\s:=,;|])?)(?::|[ \t]+=)?[ \t]++"
+_PRIORITY = "required|important|standard|optional|extra|-"
 _FORMS = {
     # GNU, BagIt; BSD tag, OpenSSL
     "sums": [
@@ -32,9 +33,16 @@ _FORMS = {
     "sfv": [rf"{_NAME_FIRST}(?P<sum>{_H}{{8}})"],
     # crc32, xxhsum
     "short": [rf"(?P<sum>{_H}{{16}}|{_H}{{8}}){_GAP}(?P<name>.*\S)"],
+    # Release and .dsc files. In a .changes file, a section and a priority may stand before the name.
+    DEBIAN: [rf"(?P<sum>{_H}{{20,256}}+) ++\d++ ++(?:\S+ (?:{_PRIORITY}) )?(?P<name>.*\S)"],
 }
+_DEBIAN_FIELD = re.compile(r"(?am):[ ]*\n [0-9a-f]{32,128}+ ++\d++(?: |$)")
 _CONTENT = re.compile(r"(?m)^[ \t]*+[^#;\s]")
-_STYLE = re.compile(r"[0-9a-f]++(?P<gap> [ *])|(?P<label>\w++) \(")
+_STYLE = re.compile(r"(?P<sum>[0-9a-f]{32,}+)(?P<gap> [ *])|(?P<label>\w++) \(")
+_SIZES = {algorithm: size for size, algorithm in USUAL.items()}
+# What a column of sizes would look like within a name. No size starts with a zero, as a track's number does.
+_SIZE = r"(?:0|[1-9]\d*+)"
+_SIZE_FIRST, _SIZE_LAST = re.compile(rf"{_SIZE}\s+\S"), re.compile(rf"\s{_SIZE}$")
 _ESCAPES = {"n": "\n", "r": "\r"}
 _LOWER_HEX = b"0123456789abcdef"
 _PUNCTUATION = bytes.maketrans(b'()[]"*:=,', b" " * 9)
@@ -55,8 +63,10 @@ def _patterns(form: str) -> list[re.Pattern[str]]:
 
 def detect(sample: str) -> str | None:
     """Return the form that explains most of ``sample``, if any does."""
+    if _DEBIAN_FIELD.search(sample):
+        return DEBIAN
     scores, lines = {}, len(_CONTENT.findall(sample))
-    for form in _FORMS:
+    for form in filter(DEBIAN.__ne__, _FORMS):
         found = [match["sum"] for pattern in _patterns(form) for match in pattern.finditer(sample)]
         if form == "sums" and len(found) == lines > 0:
             return form
@@ -64,6 +74,21 @@ def detect(sample: str) -> str | None:
         if found and (form == "sums" or len(found) * 2 > lines):
             scores[form] = sum(map(len, found))
     return max(scores, key=scores.__getitem__, default=None)
+
+
+def hides_sizes(sample: str, form: str) -> bool:
+    """Say whether a column of sizes, which ``form`` does not have, seems to have ended up in every name."""
+    if form == DEBIAN:
+        return False
+    names, _ = _lines(sample.encode(), form)
+    if form == "short" and all(re.match(rf"{_H}{{32,}}\s", name) for name in names):
+        return True  # "size checksum name", with sizes of eight digits
+    if all(map(_SIZE_LAST.search, names)):
+        return any(re.search(r"\.\w+\s+\d+$|\s\s\d+$", name) for name in names)  # Unlike "scan 1"
+    if form not in ("sums", "short") or not all(map(_SIZE_FIRST.match, names)):
+        return False
+    # In a line exactly as md5sum writes it, "2024 report.pdf" is a name.
+    return bool(re.search(rf"(?m)^[ \t]*+{_H}++(?:(?: |\t|[ \t]{{3,}})\d|  \d++[ \t]{{2}})", sample))
 
 
 def as_rows(pairs: Iterable[tuple[Any, Any]]) -> bytes:
@@ -117,10 +142,13 @@ def _parts(text: bytes, size: int) -> Iterator[bytes]:
         start = end
 
 
-def _hex_sizes(checksums: list[Any]) -> set[int] | None:
-    """Return their lengths if these are all in lower-case hex and of a known length, and so need no closer look."""
-    sizes = set(map(len, checksums))
-    return sizes if sizes <= USUAL.keys() and not "".join(checksums).encode().translate(None, _LOWER_HEX) else None
+def _are_hex(checksums: list[Any]) -> bool:
+    return not "".join(checksums).encode().translate(None, _LOWER_HEX)
+
+
+def _are_usual(checksums: list[Any]) -> bool:
+    """Say whether these are all in lower-case hex and of a known length, and so need no closer look."""
+    return set(map(len, checksums)) <= USUAL.keys() and _are_hex(checksums)
 
 
 def _lines(part: bytes, form: str) -> Columns:
@@ -135,28 +163,31 @@ def _lines(part: bytes, form: str) -> Columns:
         column = dict(zip(pattern.groupindex, zip(*found, strict=True), strict=True))
         sums, labels = list(column["sum"]), column.get("label") or [""] * len(found)
         usual = all(label in ("", USUAL.get(size)) for label, size in set(zip(labels, map(len, sums), strict=True)))
-        values += sums if usual and _hex_sizes(sums) else map(_whole, sums, labels)
+        values += sums if usual and _are_usual(sums) else map(_whole, sums, labels)
         escaped = column.get("escaped", ())
         names += map(_unescaped, column["name"], escaped) if any(escaped) else column["name"]
     return names, values
 
 
 def _uniform(text: str) -> Columns | None:
-    """Read lines that are all exactly as one tool writes them, without a pattern. Return None for any others."""
+    """Read lines that are all exactly as one tool writes them, by position. Return None for any others."""
     if not (style := _STYLE.match(text)):
         return None
-    start, middle = (style["label"] + " (", ") = ") if style["label"] else ("", style["gap"])
-    fields: list[Any] = text[len(start) : -1].replace("\n" + start, middle).split(middle)
-    left, right = fields[::2], fields[1::2]
-    names, sums = (left, right) if start else (right, left)
-    if len(left) != len(right) or len(left) != text.count("\n") or not all(names):
+    if label := style["label"]:
+        if not (size := _SIZES.get(label)):
+            return None
+        line = rf"{label} \(.{{{size + 5},}}+(?<=\) = .{{{size}}})"
+        name_at, sum_at = slice(len(label) + 2, -size - 4), slice(-size, None)
+    else:
+        if (size := len(style["sum"])) not in USUAL:
+            return None
+        line = rf".{{{size}}}{re.escape(style['gap'])}\S.*+(?<=\S)"
+        name_at, sum_at = slice(size + 2, None), slice(size)
+    if not re.fullmatch(rf"(?:{line}\n)++", text):
         return None
-    sizes = _hex_sizes(sums)
-    if not sizes or min(sizes) < 32 or (start and {USUAL[size] for size in sizes} != {style["label"]}):
-        return None
-    again = [f"\n{start}", "", middle, ""] * len(left) + ["\n"]
-    again[0], again[1::2] = start, fields
-    return (names, sums) if "".join(again) == text and names == list(map(str.strip, names)) else None
+    each = text[:-1].split("\n")
+    sums: list[Any] = [line[sum_at] for line in each]
+    return ([line[name_at] for line in each], sums) if _are_hex(sums) else None
 
 
 def _whole(checksum: str, label: str) -> Value:
@@ -173,7 +204,7 @@ def _unescaped(name: str, escaped: str) -> str:
 def _rows(part: bytes) -> Columns:
     rows = _ROW_DECODER.decode_lines(part)
     names, sums = [row.name for row in rows], [row.checksum for row in rows]
-    if {*map(type, names), *map(type, sums)} == {str} and all(names) and _hex_sizes(sums):
+    if {*map(type, names), *map(type, sums)} == {str} and all(names) and _are_usual(sums):
         return names, sums
     rows = [row for row in rows if type(row.name) in (str, int) and row.name != ""]
     return [str(row.name) for row in rows], [_cell(row.checksum) for row in rows]

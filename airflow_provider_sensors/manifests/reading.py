@@ -11,14 +11,14 @@ import zlib
 from typing import NamedTuple
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.manifests import lines
+from airflow_provider_sensors.manifests import limits, lines
 from airflow_provider_sensors.manifests.entries import Listing
 from airflow_provider_sensors.manifests.records import read_json
 from airflow_provider_sensors.manifests.tables import Table, find_table, read_table
 from airflow_provider_sensors.plain import one_line
 
 #: The form is judged on this many bytes from the top: on the first number, or failing that on the next.
-_SAMPLES = (2 << 10, 32 << 10, 1 << 20)
+_SAMPLES = (2 << 10, 32 << 10, limits.MAX_LINE_BYTES)
 _JSON = re.compile(rb'\s*+(?:\{\s*+["}]|\[\s*+[\[{"\]])')
 _CHECKSUM_CELL = re.compile(r'[,;|\t] ?"?[0-9a-fA-F]{32}|[,;|\t](?<=[0-9a-fA-F]{31}[0-9a-fA-F"].)')
 # Three cells would pass for a checksum and a name with a tab in it. In a Pooch registry the third is a URL.
@@ -57,17 +57,14 @@ def read(body: bytes, options: Options) -> Manifest:
     """
     text = _utf8(_unzipped(body, options.max_bytes), options.encoding)
     if _JSON.match(text):
-        pairs = read_json(text, options.records, options.name_field, options.checksum_field)
-        try:
-            return Manifest(lines.ROWS, lines.as_rows(pairs))
-        except UnicodeEncodeError:  # JSON can spell half of a surrogate pair.
-            mended = re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(pairs, ensure_ascii=False))
-            return Manifest(lines.ROWS, lines.as_rows(json.loads(mended)))
+        return Manifest(lines.ROWS, read_json(text, options.records, options.name_field, options.checksum_field))
     if options.records or _MARKUP.match(text):
         raise PassingFault(_named(text) + (", where records expects JSON" if options.records else ""))
     text = _unsigned(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text)
     open_end = not text.endswith(b"\n")
-    return _read_text(text + b"\n" if open_end else text, options)._replace(open_end=open_end)
+    text += b"\n" * open_end
+    limits.require_modest_lines(text)
+    return _read_text(text, options)._replace(open_end=open_end)
 
 
 def _read_text(text: bytes, options: Options) -> Manifest:
@@ -81,7 +78,7 @@ def _read_text(text: bytes, options: Options) -> Manifest:
             return _from_table(text, table)
         form = lines.detect(sample)
         if form and not any(fields) and (form == "sums" or not glance):
-            return Manifest(form, text)
+            return _from_lines(text, form, sample)
         if not (form or glance) and (table := find_table(sample, *fields, headless=True)):
             return _from_table(text, table)
         if len(text) <= size:
@@ -89,6 +86,15 @@ def _read_text(text: bytes, options: Options) -> Manifest:
     if any(fields) and (form or find_table(sample, None, None, headless=True)):
         raise ConfigurationError(f"{_named(text)}, and no header row that fits name_field and checksum_field")
     raise PassingFault(_named(text))
+
+
+def _from_lines(text: bytes, form: str, sample: str) -> Manifest:
+    if lines.hides_sizes(sample, form):
+        raise ConfigurationError(
+            "a list that seems to have a size beside each name, which spaces do not set apart from the name. "
+            "It can be read with tabs or commas between its columns, or as md5sum writes it"
+        )
+    return Manifest(form, text)
 
 
 def _from_table(text: bytes, table: Table) -> Manifest:

@@ -12,39 +12,71 @@ from typing import Any
 import msgspec
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.manifests import limits
 from airflow_provider_sensors.manifests.entries import CHECKSUM, SHORTEST_DIGEST, among_digests
+from airflow_provider_sensors.manifests.lines import as_rows
 from airflow_provider_sensors.plain import one_line
 
 Pairs = list[tuple[Any, Any]]
 _PATH = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
+# A name that starts with a comma or a colon could be taken for punctuation.
+_ONLY_DIGESTS = re.compile(rb'\{(?:"[^",:][^"]*+":"[0-9a-f]{32,128}+"[,}])++')
 _PLAIN_RECORDS = re.compile(rf"(?a)({_PATH})?(?:\[\*?\](?:\.({_PATH}))?)?")
 
 
-def read_json(text: bytes, records: str | None, name_field: str | None, checksum_field: str | None) -> Pairs:
-    """Return the name and checksum of each record, as JSON values of any type."""
+def read_json(text: bytes, records: str | None, name_field: str | None, checksum_field: str | None) -> bytes:
+    """Return a row for each record. Its name and checksum are JSON values of any type."""
     try:
-        if not (records or name_field or checksum_field):
-            return _flat_object(text)
-        pairs = _by_plain_paths(text, records or "", name_field or "", checksum_field or "")
-        if pairs is None:
-            pairs = _by_expressions(_load(text), records, name_field, checksum_field)
+        if records or name_field or checksum_field:
+            return _as_rows(_records(text, records, name_field, checksum_field))
+        limits.require_few(text, b",", limits.MAX_LINES, "commas")
+        return _respelled(text) or _as_rows(_flat_object(text))
     except RecursionError:
         raise PassingFault("JSON that is nested too deeply") from None
+
+
+def _as_rows(pairs: Pairs) -> bytes:
+    if len(pairs) > limits.MAX_LINES:
+        raise ConfigurationError(f"too large: it has more than {limits.MAX_LINES:,} records")
+    try:
+        return as_rows(pairs)
+    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair.
+        return as_rows(json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(pairs, ensure_ascii=False))))
+
+
+def _records(text: bytes, records: str | None, name_field: str | None, checksum_field: str | None) -> Pairs:
+    pairs = _by_plain_paths(text, records or "", name_field or "", checksum_field or "")
+    if pairs is None:
+        pairs = _by_expressions(_load(text), records, name_field, checksum_field)
     if not any(name is not None and checksum for name, checksum in pairs):
         fields = f"records={records!r}, name_field={name_field!r} and checksum_field={checksum_field!r}"
-        raise PassingFault(f"JSON in which {fields} find no entry{_keys(_load(text))}")
+        raise PassingFault(f"JSON in which {fields} find no entry{_keys(text)}")
     return pairs
 
 
 def _load(text: bytes, **options: Any) -> Any:
+    limits.require_few(text, b",[{", limits.MAX_VALUES, "JSON values")
     try:
         return json.loads(text.decode(errors="replace"), **options)
     except ValueError as error:
         raise PassingFault(f"JSON that is cut off or damaged ({error})") from None
 
 
-def _keys(document: Any) -> str:
+def _keys(text: bytes) -> str:
+    document = _load(text)
     return f" (its keys: {one_line(', '.join(document), 120) or 'none'})" if isinstance(document, dict) else ""
+
+
+def _respelled(text: bytes) -> bytes | None:
+    """An object with nothing but digests differs from its rows only in punctuation. Return None for any other."""
+    try:
+        text.decode()
+        compact = msgspec.json.format(text, indent=-1)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    if not _ONLY_DIGESTS.fullmatch(compact) or (b"\\" in compact and b'\\"' in compact):
+        return None
+    return b"[%b]\n" % compact[1:-1].replace(b'","', b'"]\n["').replace(b'":"', b'","')
 
 
 def _flat_object(text: bytes) -> Pairs:
@@ -60,7 +92,7 @@ def _flat_object(text: bytes) -> Pairs:
     # With several checksums in it, it is a manifest that needs those arguments. Otherwise it may be an error reply.
     kind = ConfigurationError if len(CHECKSUM.findall(text[: 1 << 20].decode(errors="replace"))) > 1 else PassingFault
     raise kind(
-        f"JSON that is not an object of name to checksum{_keys(_load(text))}. "
+        f"JSON that is not an object of name to checksum{_keys(text)}. "
         "For other JSON, set records, name_field and checksum_field"
     )
 
@@ -75,6 +107,7 @@ def _by_plain_paths(text: bytes, records: str, name_field: str, checksum_field: 
     paths = [field.split(".") for field in fields]
     if paths[0][: len(paths[1])] == paths[1][: len(paths[0])]:
         return None
+    limits.require_few(text, b"{", limits.MAX_LINES, "JSON objects")
     try:
         found = msgspec.json.decode(text, type=_shape([outer], list[_shape(paths, Any)]))  # type: ignore[misc]
         found = attrgetter(_attribute(outer))(found) if outer else found

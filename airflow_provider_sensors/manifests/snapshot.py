@@ -16,8 +16,8 @@ FORMAT = 1
 _SMALL = 128 << 10
 #: The base is written anew once the patch is larger than one part in this many.
 _PATCH_SHARE = 20
-#: The base is saved in parts of this size, so that it is never in memory beside the text.
-_PART = 4 << 20
+#: The base is saved in parts of this size, so that it is never in memory beside the text, and can be read in part.
+_PART = 2 << 20
 
 
 class Notes(msgspec.Struct):
@@ -38,6 +38,7 @@ class Notes(msgspec.Struct):
     #: How many parts the base has, and the text in terms of the base.
     parts: int = 0
     patch: delta.Patch = []
+    outline: delta.Outline = []
 
     @classmethod
     def load(cls, load: Callable[[str], bytes | None]) -> Notes:
@@ -66,9 +67,11 @@ class Snapshot:
         return bool(self.text) and not self.notes.open_end
 
     @classmethod
-    def load(cls, load: Callable[[str], bytes | None]) -> Snapshot:
+    def load(cls, load: Callable[[str], bytes | None], like: bytes = b"") -> Snapshot:
+        """:param like: A later text. What it still has of the saved one is taken from it, and not from the store."""
         notes = Notes.load(load)
-        text = delta.apply(notes.patch, (load(f"base/{n}") or b"" for n in range(notes.parts)))
+        patch = delta.compose(notes.patch, delta.recognise(notes.outline, like))
+        text = delta.apply(patch, lambda number: load(f"base/{number}") or b"", _PART)
         held = load("held")
         return cls(text, notes, msgspec.msgpack.decode(held) if held else {})
 
@@ -81,7 +84,8 @@ class Snapshot:
             base = {f"base/{at // _PART}": self.text[at : at + _PART] for at in range(0, size, _PART)}
             save = {**dict.fromkeys(f"base/{n}" for n in range(parts)), **base}
             parts, patch = len(base), [(0, size)] if size else []
-        save["notes"] = msgspec.msgpack.encode(msgspec.structs.replace(self.notes, parts=parts, patch=patch))
+        notes = msgspec.structs.replace(self.notes, parts=parts, patch=patch, outline=delta.outline(self.text))
+        save["notes"] = msgspec.msgpack.encode(notes)
         if self.held != earlier.held:
             save["held"] = msgspec.msgpack.encode(self.held) if self.held else None
         return save

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.manifests import limits
 from airflow_provider_sensors.manifests.entries import (
     ALGORITHM,
     CHECKSUM,
@@ -26,6 +27,8 @@ _SUM_WORD = "(?:check)?sum|hash|digest|etag"
 _SUM_HEADING = re.compile(
     rf"(?:file|content)?(?:(?:{_SUM_WORD})?{ALGORITHM}(?:{_SUM_WORD})?|checksum|hash|digest|etag)"
 )
+#: How a field names a column of a table that has no header row.
+_NUMBERED = re.compile(r"column [1-9]\d{0,2}")
 _NAME_HEADINGS = [re.compile(each) for each in ("(relative|full|file)?path|file(name)?", "name", "key|ur[il]|href")]
 
 
@@ -50,8 +53,10 @@ def find_table(sample: str, name_field: str | None, checksum_field: str | None, 
         except csv.Error:
             continue
         at = _header_at(rows, checksum_field)
-        if at is None and not (headless and not name_field and not checksum_field):
+        if at is None and not (headless and all(map(_NUMBERED.fullmatch, filter(None, (name_field, checksum_field))))):
             continue
+        if any(len(row) > limits.MAX_COLUMNS for row in rows):
+            raise ConfigurationError(f"a table with more than {limits.MAX_COLUMNS:,} columns")
         header, skip = ([], 0) if at is None else (rows[at], at + 1)
         filled = [row for row in rows[skip:] if any(row) and not row[0].startswith("#")]
         data = [row for row in filled if len(row) > 1]
@@ -112,6 +117,8 @@ def _header_at(rows: list[list[str]], checksum_field: str | None) -> int | None:
 
 
 def _named(header: list[str], field: str) -> list[int]:
+    if not header:
+        return [int(field.removeprefix("column ")) - 1]
     exact = [i for i, cell in enumerate(header) if cell == field]
     return exact or [i for i, cell in enumerate(header) if cell and _bare(cell) == _bare(field)]
 
@@ -153,4 +160,6 @@ def _name_column(header: list[str], data: list[list[str]], sums: list[int], fiel
 
 
 def _listed(header: list[str]) -> str:
-    return f" (its columns: {one_line(', '.join(header), 200)})" if header else " (it has no header row)"
+    if header:
+        return f" (its columns: {one_line(', '.join(header), 200)})"
+    return " (it has no header row, so a field is 'column 1', 'column 2' and so on)"

@@ -1,7 +1,9 @@
 """ChecksumDiffSensor beside a hand-written Dagster sensor. Each poke has a new hook, and includes the ledger."""
 
+import compileall
 import copy
 import functools
+import importlib
 import json
 import pickle
 import statistics
@@ -14,6 +16,7 @@ from pathlib import Path
 
 from airflow.sdk.observability import stats
 
+import airflow_provider_sensors
 from airflow_provider_sensors import ChecksumDiffSensor
 from airflow_provider_sensors.testing import SensorHarness
 from tests.benchmarks.manifests import FORMS, Release, block_key, dagster_sensor, own_key
@@ -21,6 +24,7 @@ from tests.benchmarks.measure import Row, interleaved
 from tests.support.http import Answer, Server
 
 LONG = "https://downloads.example.org/open-data/elevation/point-clouds/2025/release-candidate-2/classified/"
+LOADED_BY_A_LOOK = ("changes.check", "hooks.checksum_scan", "hooks.http_session")
 #: The server runs in other threads, whose time is nobody's.
 timed = functools.partial(interleaved, clock=time.thread_time)
 
@@ -134,7 +138,12 @@ def backlog_rows(server: Server, counts: list[int]) -> Iterator[Row]:
 
 
 def in_new_processes(race: Race, memory_target: float | None) -> Iterator[Row]:
-    """The first look of a process, as in reschedule mode: Airflow or Dagster is imported, and nothing is warm."""
+    """
+    The first look of a process, as in reschedule mode: Airflow or Dagster is imported, and nothing is warm.
+
+    The peer's file imports all that it needs before its tick, requests too. Ours imports its code within the look.
+    """
+    compileall.compile_dir(airflow_provider_sensors.__path__[0], quiet=1)  # As an installer does.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "ours").write_bytes(pickle.dumps(dict(race.ours.store)))
         Path(folder, "peer").write_bytes(pickle.dumps(race.peer.cursor))
@@ -145,7 +154,8 @@ def in_new_processes(race: Race, memory_target: float | None) -> Iterator[Row]:
     ours, peer = (json.loads(output.splitlines()[-1]) for output in outputs)
     assert ours["keys"] == peer["keys"] == len(changed) == len(keys_in(race.ours.poke())) == len(race.peer.tick())
     race.ours.finish()
-    yield Row(f"{race.name}: 1% changed, new process", ours["ms"], peer["ms"])
+    yield Row(f"{race.name}: 1% changed, new process", ours["imports"] + ours["ms"], peer["ms"])
+    yield Row(f"{race.name}: 1% changed, new process, imports left out on both sides", ours["ms"], peer["ms"])
     if memory_target:
         yield Row(f"{race.name}: 1% changed, memory above imports", ours["mb"], peer["mb"], memory_target, "MB")
 
@@ -163,8 +173,12 @@ def one_look(url: str, state: Path) -> dict[str, float]:
         peer = dagster_sensor(url, FORMS["md5sum"], None)
         peer.cursor, look = pickle.loads(state.read_bytes()), peer.tick
     before, started = megabytes("VmRSS"), time.process_time()
+    for module in LOADED_BY_A_LOOK if state.name == "ours" else ():
+        importlib.import_module(f"airflow_provider_sensors.{module}")
+    loaded = time.process_time()
     keys = len(look())
-    return {"keys": keys, "ms": (time.process_time() - started) * 1000, "mb": megabytes("VmHWM") - before}
+    times = {"imports": (loaded - started) * 1000, "ms": (time.process_time() - loaded) * 1000}
+    return {"keys": keys, **times, "mb": megabytes("VmHWM") - before}
 
 
 def run(quick: bool) -> Iterator[Row]:

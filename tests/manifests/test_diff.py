@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from airflow_provider_sensors.manifests import diff, snapshot
+from airflow_provider_sensors.manifests import delta, diff, snapshot
 from airflow_provider_sensors.manifests.partitions import Partitioner
 from airflow_provider_sensors.manifests.reading import Options, read
 from airflow_provider_sensors.manifests.snapshot import Snapshot
@@ -49,6 +49,7 @@ def edit(rng, rows):
 def test_it_agrees_with_a_dictionary(seed, monkeypatch):
     for name, value in [("_SMALL", 0), ("_PART", 997), ("_PATCH_SHARE", 3)]:
         monkeypatch.setattr(snapshot, name, value)
+    monkeypatch.setattr(delta, "_STRETCH", 600)
     monkeypatch.setattr(diff, "_MAX_REPEATED", 3 if seed % 3 else 2000)
     rng, keyed = random.Random(seed), seed % 2
     rows, write = [(f"t {n}", f"{n:032x}") for n in range(200)], WRITERS[seed // 2 % 4]
@@ -63,7 +64,8 @@ def test_it_agrees_with_a_dictionary(seed, monkeypatch):
         now = {name: min(sums) if len(sums) == 1 else known.get(name) for name, sums in said.items()}
         now = {name: sum_ for name, sum_ in now.items() if sum_}
 
-        old, manifest = Snapshot.load(blobs.get), read(write(rows).encode(), Options(1 << 20))
+        manifest = read(write(rows).encode(), Options(1 << 20))
+        old = Snapshot.load(blobs.get, like=manifest.text)
         found = diff.Diff(old, manifest, Partitioner(key_of) if keyed else None, rng.random() < 0.05, False)
         changes = list(found.changes())
         blobs |= found.snapshot.blobs(old, found.patch)
@@ -78,3 +80,20 @@ def test_it_agrees_with_a_dictionary(seed, monkeypatch):
             assert any(c.siblings or c.before for c in ours) == (key in map(key_of, known))
             assert any(c.siblings or c.after for c in ours) == (key in map(key_of, now))
         known = now
+
+
+def test_a_few_changes_read_only_their_parts_of_the_base(monkeypatch):
+    for module, name, value in [(snapshot, "_SMALL", 0), (snapshot, "_PART", 20_000), (delta, "_STRETCH", 5000)]:
+        monkeypatch.setattr(module, name, value)
+    rows, blobs, text, asked = [f"{n:032x}  t{n:05}\n" for n in range(10_000)], {}, b"", []
+    for at in (0, 750, 9750, 5250, 751):
+        rows.insert(at, f"{at:032x}  new {at}\n")
+        manifest = read("".join(rows).encode(), Options(1 << 20))
+        asked.clear()
+        old = Snapshot.load(lambda name: asked.append(name) or blobs.get(name), like=manifest.text)
+        assert old.text == text
+        assert {int(name[5:]) for name in asked if "base" in name} <= {
+            (at * 41 + off) // 20_000 for off in (-5100, 5100)
+        }
+        found, text = diff.Diff(old, manifest, None, False, False), manifest.text
+        blobs.update(found.snapshot.blobs(old, found.patch))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.manifests import lines
+from airflow_provider_sensors.manifests import limits, lines, records
 from airflow_provider_sensors.manifests.reading import Options, read
 
 A, B, MD5 = "a1" * 32, "b2" * 32, "c3" * 16
@@ -28,6 +28,9 @@ TEXTS = {
     "titled": f"Tiles;;\nmade;2024;\n\nnaam;controle;bytes\nlater;;1\none.laz; {A};2\n;;\n{N};{B};3\n",
     "tsv": f"sha256\tpath\tsize\n{A}\tone.laz\t1\nsha256\tpath\tsize\n{B}\t{N}\t2\n",
     "no header": f"one.laz,{A}\n{N},{B}\n",
+    "debian": f"Suite: a, b\nMD5Sum:\n {MD5}  1234567 one.laz\nSHA256:\n {A}  1234567 one.laz\n {B}        0 {N}\n",
+    "debian changes": f"Checksums-Sha256:\n {A} 1 one.laz\n {B} 2 {N}\nFiles:\n {MD5} 1 utils optional one.laz\n",
+    "only digests": json.dumps(CLEAN),
     "object": json.dumps({"./one.laz": A, N: f"sha256:{B}", "later": None}, indent=1),
 }
 SAVED = {
@@ -57,6 +60,9 @@ def test_every_form_gives_the_same_entries(form, saved):
         ("; by a tool\n[x] a b.mkv  0A1B2C3D\nsub\\c 12345678\n", {"[x] a b.mkv": "0a1b2c3d", "sub\\c": "12345678"}),
         (f"%%%% HASHDEEP-1.0\n%%%% size,md5,filename\n1,{MD5},a,b\n", {"a,b": MD5}),
         (f'name,md5\n"a\nb, ""c""",{MD5}\n', {'a\nb, "c"': MD5}),
+        (f"{A}  2024 report.pdf\n{B}  2025 report.pdf\n", {"2024 report.pdf": A, "2025 report.pdf": B}),
+        (f"{A} 01 intro.mp3\n", {"01 intro.mp3": A}),
+        (f"scan 1 {A}\nscan 2 {B}\n", {"scan 1": A, "scan 2": B}),
         ("key,etag\na,AbC/+Q==\n", {"a": "AbC/+Q=="}),
     ],
 )
@@ -188,3 +194,54 @@ def test_the_rule_under_a_header_is_no_entry():
 
 def test_the_etag_of_an_upload_in_parts_stands_among_checksums():
     assert listing(f"key,etag\na,{MD5}\nb,{MD5}\nc,{MD5}-12\n").good["c"] == f"{MD5}-12"
+
+
+@pytest.mark.parametrize(
+    "line", ["{1} 12 {0}", "{1}  12  {0}", " {1}     12 {0}", "{1}  {0} 12", "{0} 12 {1}", "12345678  {1}  {0}"]
+)
+def test_a_size_is_never_left_in_a_name(line):
+    with pytest.raises(ConfigurationError, match="a size beside each name"):
+        listing("".join(line.format(*entry) + "\n" for entry in CLEAN.items()))
+
+
+def test_the_columns_of_a_table_with_no_header_go_by_number():
+    text = f"me,one.laz,{A},{B}\nyou,{N},{B},{A}\n"
+    with pytest.raises(ConfigurationError, match=r"'column 1'.*Set checksum_field"):
+        listing(text)
+    assert listing(text, name_field="column 2", checksum_field="column 3").good == CLEAN
+
+
+def test_the_shortcut_for_an_object_agrees_with_the_parser(monkeypatch):
+    rng, bits = random.Random(1), [*"abcabc", "é", " ", '"', ",", ":", '","', '":"', "\\", "}", "\ud800", A]
+    texts = []
+    for _ in range(1500):
+        pairs = [("".join(rng.choices(bits, k=rng.randint(0, 2))), rng.choice([A, B])) for _ in range(3)]
+        spelled = (json.dumps(each, ensure_ascii=rng.random() < 0.5) for pair in pairs for each in pair)
+        texts.append("{{ {}: {},\n{}:{}, {} : {}}}".format(*spelled).encode(errors="surrogatepass"))
+    assert sum(map(bool, map(records._respelled, texts))) > 50
+    fast = [vars(listing(text)) for text in texts]
+    monkeypatch.setattr(records, "_respelled", lambda text: None)
+    assert [vars(listing(text)) for text in texts] == fast
+
+
+RECORDS = {"name_field": "n", "checksum_field": "s"}
+RECORD = json.dumps({"n": "a", "s": A})
+
+
+@pytest.mark.parametrize(
+    ("limit", "write", "options"),
+    [
+        ("MAX_LINES", lambda n: f"{A}  a" + "\n" * n, {}),
+        ("MAX_LINES", lambda n: f'{{"a": "{A}"' + f', "a": "{A}"' * n + "}", {}),
+        ("MAX_LINES", lambda n: f"[{RECORD}" + ",{}" * (n - 1) + "]", RECORDS),
+        ("MAX_LINES", lambda n: f"[{RECORD}" + ",0" * (n - 1) + "]", RECORDS),
+        ("MAX_VALUES", lambda n: f"[{RECORD}" + ",0" * (n - 3) + "]", {**RECORDS, "records": "[?n]"}),
+        ("MAX_LINE_BYTES", lambda n: f"{A}  a\n" + "#" * (n - 1) + f"\n{A}  a\n", {}),
+        ("MAX_COLUMNS", lambda n: "name,sha256" + ",x" * (n - 2) + f"\na,{A}\n", {}),
+    ],
+)
+def test_the_limits_on_shape(monkeypatch, limit, write, options):
+    monkeypatch.setattr(limits, limit, 100)
+    assert listing(write(100), **options).good == {"a": A}
+    with pytest.raises(ConfigurationError, match="more than 100 "):
+        listing(write(101), **options)

@@ -84,3 +84,11 @@ def test_a_notice_that_reads_like_a_list_is_a_bad_read(watching, notice):
     assert watch.after(notice) == {}
     assert notice.splitlines()[0] in watch.reason
     assert watch.after(f"x {A}\ny {B}\n") == {"y": "added"}
+
+
+def test_a_debian_release_cut_at_any_byte_invents_and_repeats_nothing(watching):
+    good = f"MD5Sum:\n {A}   12 main/a\n {B} 1234 main/b\nSHA256:\n {A * 2}   12 main/a\n {B * 2} 1234 main/b\n"
+    watch = watching(good)
+    for cut in range(0, len(good), 2):
+        assert (watch.after(good[:cut]), watch.after(good)) == ({}, {}), good[:cut]
+    assert watch.after(good.replace(B, C).replace("1234", "4321")) == {"main/b": "modified"}

@@ -49,6 +49,10 @@ def manifest_store():
             changed = race.release.modify()
             race.publish()
             poke("1% changed", changed)
+            harness.finish()
+            changed = race.release.modify(3.5 / params["count"])
+            race.publish()
+            poke("3 changed", changed)
         return results
 
     measure()
