@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from airflow_provider_sensors.hooks.storage import describe_error
+
 #: A file system's clock ticks at least this often, in seconds; and this often where its times are whole seconds.
 FINE_TICK = 0.02
 COARSE_TICK = 2.0
-BAD_NAME = "its name is not valid UTF-8; rename it"
+NOT_REGULAR = "it is not a regular file"
+LINK_TO_NOTHING = "it is a link to nothing"
 
 
 class File(msgspec.Struct, array_like=True, gc=False):
@@ -59,6 +62,12 @@ def storable(time: int) -> int:
 
 def digest(*values: object) -> int:
     return xxh3_64_intdigest(ascii(values).encode())
+
+
+def why_unreadable(error: Exception) -> str:
+    if isinstance(error, UnicodeEncodeError):
+        return "its name is not valid UTF-8; rename it"
+    return f"it cannot be read: {describe_error(error)}"
 
 
 @dataclass

@@ -11,8 +11,18 @@ from functools import cached_property
 from itertools import islice
 
 from airflow_provider_sensors.errors import PassingFault
-from airflow_provider_sensors.hooks.files_listing import BAD_NAME, File, Listing, Marks, digest, encode_row, storable
-from airflow_provider_sensors.hooks.storage import Storage, describe_error
+from airflow_provider_sensors.hooks.files_listing import (
+    LINK_TO_NOTHING,
+    NOT_REGULAR,
+    File,
+    Listing,
+    Marks,
+    digest,
+    encode_row,
+    storable,
+    why_unreadable,
+)
+from airflow_provider_sensors.hooks.storage import Storage
 from airflow_provider_sensors.request_files.patterns import Pattern
 
 #: File systems whose times come from this machine's clock, and cannot be a cache of another machine's.
@@ -94,17 +104,15 @@ class LocalFolder:
                 link = ("", found.st_ino) if linked else ()
                 listing.rows.append(encode_row((name, *_size_and_times(found), *link)))
             elif not stat.S_ISDIR(found.st_mode):
-                listing.unreadable[name] = "it is not a regular file"
+                listing.unreadable[name] = NOT_REGULAR
         except (OSError, UnicodeError) as error:
             self._note(name, error, listing)
 
     def _note(self, name: str, error: Exception, listing: Listing) -> None:
-        if isinstance(error, UnicodeError):
-            listing.unreadable[name] = BAD_NAME
-        elif not isinstance(error, FileNotFoundError):
-            listing.unreadable[name] = f"it cannot be read: {describe_error(error)}"
+        if not isinstance(error, FileNotFoundError):
+            listing.unreadable[name] = why_unreadable(error)
         elif os.path.islink(self.prefix + name):
-            listing.unreadable[name] = "it is a link to nothing"
+            listing.unreadable[name] = LINK_TO_NOTHING
 
     def still_for(self, file: File) -> float:
         """Return for how many seconds the file had surely been as it was listed. On a share, that is not known."""

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from airflow_provider_sensors.hooks.files_listing import File, Marks, digest
+from airflow_provider_sensors.hooks.files_listing import File, Marks, digest, why_unreadable
 from airflow_provider_sensors.hooks.files_local import LocalFolder
 from airflow_provider_sensors.hooks.files_remote import RemoteFolder
-from airflow_provider_sensors.hooks.storage import Storage, describe_error
+from airflow_provider_sensors.hooks.storage import Storage
 from airflow_provider_sensors.plain import one_line
 from airflow_provider_sensors.request_files import parsing, schemas
 from airflow_provider_sensors.request_files.errors import BadRequest, Unfinished
@@ -73,7 +73,7 @@ class Reader:
         if content is None:
             return Reading()
         if isinstance(content, Exception):
-            return Reading(problem=one_line(f"it cannot be read: {describe_error(content)}"), failed=True)
+            return Reading(problem=one_line(why_unreadable(content)), failed=True)
         whole = self.may_show_its_end(file)
         try:
             request = parsing.parse_request(file.name, content)

@@ -7,17 +7,24 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.hooks.files_listing import COARSE_TICK, File, Listing, encode_row, storable
-from airflow_provider_sensors.hooks.storage import Storage, describe_error, within
+from airflow_provider_sensors.hooks.files_listing import (
+    COARSE_TICK,
+    LINK_TO_NOTHING,
+    NOT_REGULAR,
+    File,
+    Listing,
+    encode_row,
+    storable,
+    why_unreadable,
+)
+from airflow_provider_sensors.hooks.storage import Storage
 from airflow_provider_sensors.request_files.patterns import Pattern
 
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
-
 _REQUEST_TIMEOUT = 60
+#: For one folder, where the store's client asks for all of its pages in one call.
 _LISTING_TIMEOUT = 600
 _READERS = 8
 #: Stores in which a folder exists only while it holds something, so that a missing one is merely empty.
@@ -25,6 +32,9 @@ _BUCKETS = ("gs", "gcs", "abfs", "abfss", "adl", "az")
 # fsspec leaves these names to each store. Checksums come first: they stay the same when equal bytes are sent again.
 _TAG_KEYS = ("md5Hash", "crc32c", "ETag", "etag")
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "modificationTime", "created")
+
+#: What fsspec says of a file or folder.
+Info = dict[str, Any]
 
 
 class RemoteFolder:
@@ -39,39 +49,52 @@ class RemoteFolder:
         listing = Listing()
         with self._storage.open() as (store, root):
             self._store, self._listed_at = store, 0
-            if "s3" in store.protocol:
-                found = self._list_s3(store, root, pattern)
-            else:
-                found = self._walk(store, root, pattern, listing)
-            listing.rows += (_row(name, info) for name, info in found)
+            found = self._list_s3(root, pattern) if "s3" in store.protocol else self._walk(root, pattern, listing)
+            for name, info in found:
+                try:
+                    listing.rows.append(_row(name, info))
+                except UnicodeEncodeError as error:
+                    listing.unreadable[name] = why_unreadable(error)
         return listing
 
-    def _walk(
-        self, store: AbstractFileSystem, root: str, pattern: Pattern, listing: Listing
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _walk(self, root: str, pattern: Pattern, listing: Listing) -> Iterator[tuple[str, Info]]:
         # Not fsspec's walk, find or glob: they leave out a folder that fails, and take "[" in its name for a pattern.
         folders = [("", pattern)]
         while folders:
             folder, pattern = folders.pop()
-            try:
-                entries = self._entries(store, root, folder)
-            except PermissionError as error:
-                if not folder:
-                    raise
-                listing.unreadable[folder] = f"it cannot be read: {describe_error(error)}"
-                continue
-            for name, info in entries:
-                if info["type"] != "directory":
-                    yield from [(folder + name, info)] if pattern.takes(name) else []
-                elif inner := pattern.inside(name):
-                    folders.append((f"{folder}{name}/", inner))
+            for name, info in self._entries(root, folder, listing):
+                linked = info["type"] == "link"
+                taken, inner = pattern.takes(name), pattern.inside(name, linked or info.get("islink", False))
+                if linked and (taken or inner):
+                    info = self._target(f"{root}/{folder}{name}")
+                if info["type"] == "directory":
+                    folders += [(f"{folder}{name}/", inner)] if inner else []
+                elif info["type"] == "file":
+                    yield from [(folder + name, info)] if taken else []
+                elif taken or "problem" in info:
+                    listing.unreadable[folder + name + ("" if taken else "/")] = info.get("problem", NOT_REGULAR)
 
-    def _entries(self, store: AbstractFileSystem, root: str, folder: str) -> list[tuple[str, dict[str, Any]]]:
-        path = f"{root}/{folder}".rstrip("/")
+    def _target(self, link: str) -> Info:
         try:
-            entries = store.ls(path or "/", detail=True, **within(_LISTING_TIMEOUT, store))
+            return dict(self._store.info(link, timeout=_REQUEST_TIMEOUT))
+        except TimeoutError:
+            raise
+        except Exception as error:  # A loop of links is no OSError to sshfs.
+            problem = LINK_TO_NOTHING if isinstance(error, FileNotFoundError) else why_unreadable(error)
+            return {"type": "link", "problem": problem}
+
+    def _entries(self, root: str, folder: str, listing: Listing) -> list[tuple[str, Info]]:
+        store, path = self._store, f"{root}/{folder}".rstrip("/")
+        try:
+            entries = store.ls(path or "/", detail=True, timeout=_LISTING_TIMEOUT)
+        except PermissionError as error:
+            if not folder:
+                raise
+            listing.unreadable[folder] = why_unreadable(error)
+            return []
         except FileNotFoundError:
-            if folder or (self._storage.scheme in _BUCKETS and store.exists(root.partition("/")[0])):
+            bucket = root.partition("/")[0]
+            if folder or (self._storage.scheme in _BUCKETS and store.exists(bucket, timeout=_REQUEST_TIMEOUT)):
                 return []
             raise
         inside = [info for info in entries if info["name"].strip("/") != path.strip("/")]
@@ -81,13 +104,13 @@ class RemoteFolder:
             )
         return [(info["name"].rstrip("/").rpartition("/")[2], info) for info in inside]
 
-    def _list_s3(self, store: Any, root: str, pattern: Pattern) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _list_s3(self, root: str, pattern: Pattern) -> Iterator[tuple[str, Info]]:
         """Ask for the pages directly: each gets a time-out, and a tree costs no request per folder."""
-        bucket, _, folder = root.partition("/")
+        bucket, folder, _ = self._store.split_path(root)  # An access point's name holds a "/".
         prefix = f"{folder}/" if folder else ""
         request = {"Bucket": bucket, "Prefix": prefix} | ({} if pattern.descends else {"Delimiter": "/"})
         while True:
-            page = store.call_s3("list_objects_v2", **request, timeout=_REQUEST_TIMEOUT)
+            page = self._store.call_s3("list_objects_v2", **request, timeout=_REQUEST_TIMEOUT)
             with contextlib.suppress(KeyError, ValueError):
                 answered = parsedate_to_datetime(page["ResponseMetadata"]["HTTPHeaders"]["date"])
                 self._listed_at = self._listed_at or answered.timestamp()
@@ -105,42 +128,26 @@ class RemoteFolder:
 
     def read(self, files: Sequence[File]) -> list[bytes | Exception | None]:
         """Return each file's content, or the error, or None if it is no longer as it was listed. List first."""
-        wanted = [file for file in files if file.size]  # Stores refuse any range of an empty object.
-        if self._store.async_impl:
-            answers = asyncio.run_coroutine_threadsafe(self._fetch_together(wanted), self._store.loop).result()
-        else:  # Such a store has one connection.
-            answers = [self._fetch(file) for file in wanted]
-        fetched = iter(answers)
-        return [_as_listed(file, next(fetched)) if file.size else b"" for file in files]
+        return asyncio.run_coroutine_threadsafe(self._read_together(files), self._store.loop).result()
 
-    def _range(self, file: File) -> dict[str, Any]:
-        """Ask for one byte more than was listed, which shows a file that has grown."""
-        return {"path": f"{self._storage.path}/{file.name}", "start": 0, "end": file.size + 1}
-
-    def _fetch(self, file: File) -> Any:
-        try:
-            return self._store.cat_file(**self._range(file))
-        except Exception as error:
-            return error
-
-    async def _fetch_together(self, files: Sequence[File]) -> list[Any]:
+    async def _read_together(self, files: Sequence[File]) -> list[bytes | Exception | None]:
         """Not fsspec's ``cat_ranges``: its one time-out would fail the good files along with one that hangs."""
-        readers = asyncio.Semaphore(_READERS)
+        readers = asyncio.Semaphore(self._store.batch_size or _READERS)
+        return await asyncio.gather(*(self._read(file, readers) for file in files))
 
-        async def fetch(file: File) -> Any:
+    async def _read(self, file: File, readers: asyncio.Semaphore) -> bytes | Exception | None:
+        if not file.size:  # Stores refuse any range of an empty object.
+            return b""
+        try:
             async with readers, asyncio.timeout(_REQUEST_TIMEOUT):
-                return await self._store._cat_file(**self._range(file))  # fsspec's name for the coroutine.
-
-        return await asyncio.gather(*map(fetch, files), return_exceptions=True)
-
-
-def _as_listed(file: File, answer: bytes | Exception) -> bytes | Exception | None:
-    if isinstance(answer, Exception):
-        return None if isinstance(answer, FileNotFoundError) else answer
-    return answer if len(answer) == file.size else None
+                # fsspec's name for the coroutine. One byte more than was listed shows a file that has grown.
+                content = await self._store._cat_file(f"{self._storage.path}/{file.name}", start=0, end=file.size + 1)
+        except Exception as error:
+            return None if isinstance(error, FileNotFoundError) else error
+        return content if len(content) == file.size else None
 
 
-def _row(name: str, info: dict[str, Any]) -> bytes:
+def _row(name: str, info: Info) -> bytes:
     tag = next((str(info[key]) for key in _TAG_KEYS if info.get(key)), "")
     time = next((info[key] for key in _TIME_KEYS if info.get(key)), 0)
     if isinstance(time, str):

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 # Not urlsplit: "?" and "#" are ordinary characters in a folder's or an object's name.
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<conn_id>[^/]*)@)?(?P<path>.*)", re.DOTALL)
 _LOCAL_SCHEMES = ("file", "local")
+#: Where a bucket would stand, these URLs have a host. Airflow ignores it, and asks the connection's.
+_SFTP_SCHEMES = ("sftp", "ssh")
+#: Gives up on a server that is silent for a minute, and keeps a firewall from dropping an idle connection.
+_SFTP_OPTIONS: dict[str, Any] = {"connect_timeout": 60, "keepalive_interval": 15}
 #: For each connection, its last settings and their file system. Starting a session costs more than a listing.
 _shared: dict[tuple[int, str, str | None], tuple[str | None, AbstractFileSystem]] = {}
 
@@ -56,6 +60,10 @@ class Storage:
             )
         path = url["path"] if url else text
         self.conn_id = None if self.is_local else conn_id or (url and url["conn_id"]) or None
+        if self.scheme in _SFTP_SCHEMES:
+            if not self.conn_id:
+                raise ConfigurationError(f"{text!r} needs conn_id, as only the connection says where the server is.")
+            path = "/" + path.partition("/")[2]
         #: What the file system calls the place: an absolute path, or the bucket and the key.
         self.path = os.path.abspath(os.path.expanduser(path)) if self.is_local else path.rstrip("/")
         #: The place in one spelling, without secrets, as ``open`` or ``ObjectStoragePath`` takes it.
@@ -70,7 +78,8 @@ class Storage:
         """
         Yield the file system and the path on it, with nothing cached and the connection as it is now.
 
-        Keep only I/O inside the block: any error from it is taken to be the store's.
+        Keep only I/O inside the block: any error from it is taken to be the store's. ``ls``, ``info``, ``exists``
+        and ``cat_file`` take a ``timeout`` in seconds.
 
         :raises ConfigurationError: If the connection or the store's provider is missing, or access is denied.
         :raises PassingFault: For any other error, a missing file or folder included.
@@ -110,7 +119,11 @@ class Storage:
             shared_settings, filesystem = _shared.get(self._key, (None, None))
             if filesystem is None or settings != shared_settings:
                 filesystem = self._new_filesystem()
-                if self.conn_id and filesystem.async_impl:  # The others are not for several threads.
+                if not filesystem.async_impl:
+                    from airflow_provider_sensors.hooks.storage_blocking import BlockingStore
+
+                    filesystem = BlockingStore(filesystem)  # Not shared, as it is not made for several threads.
+                elif self.conn_id:
                     _shared[self._key] = settings, filesystem
             self._filesystem, self._settings = filesystem, settings
         self._filesystem.invalidate_cache()
@@ -119,13 +132,10 @@ class Storage:
     def _new_filesystem(self) -> AbstractFileSystem:
         from airflow.sdk.io import get_fs, has_fs
 
-        if self.is_local:  # Airflow would first import the file systems of all providers.
-            from fsspec.implementations.local import LocalFileSystem
-
-            return LocalFileSystem()
         if not has_fs(self.scheme):
             raise ConfigurationError(f"No installed Airflow provider reads {self.scheme}:// URLs.")
-        filesystem = get_fs(self.scheme, self.conn_id)  # Not attach(), which keeps the first credentials for good.
+        # Not attach(), which keeps the first credentials for good.
+        filesystem = get_fs(self.scheme, self.conn_id, _SFTP_OPTIONS if self.scheme in _SFTP_SCHEMES else None)
         filesystem.clear_instance_cache()  # fsspec would keep each instance alive.
         if "s3" in filesystem.protocol:
             _tune_s3(filesystem)
@@ -150,8 +160,8 @@ def _tune_s3(filesystem: AbstractFileSystem) -> None:
 
 
 def within(timeout: float, filesystem: AbstractFileSystem) -> dict[str, Any]:
-    """Return the arguments that end a call such as ``ls`` or ``cat_file`` after ``timeout`` seconds, where any do."""
-    return {"timeout": timeout} if filesystem.async_impl else {}
+    """Return the arguments that end a call such as ``ls`` or ``cat_file`` after ``timeout`` seconds."""
+    return {"timeout": timeout}
 
 
 def describe_error(error: Exception) -> str:

@@ -1,8 +1,11 @@
 import asyncio
+import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from airflow.sdk import ObjectStoragePath
 from fsspec.implementations.local import LocalFileSystem
 from s3fs import S3FileSystem
 
@@ -11,6 +14,7 @@ from airflow_provider_sensors.hooks import files_remote
 from airflow_provider_sensors.hooks.storage import Storage
 from tests.support.s3 import S3Server
 from tests.support.scans import Scans
+from tests.support.sftp import SftpServer
 
 TREE = ["a.json", "B.JSON", "q?#%+ é.json", ".h.json", "a.json.tmp", "d/a.json", "d/e/a.json", ".git/a.json"]
 
@@ -23,8 +27,19 @@ def s3():
 
 @pytest.fixture
 def other_store(monkeypatch):
-    """A store with no ETags, reached through fsspec's common interface as SFTP or HDFS would be."""
+    """A synchronous store with no ETags, as a third party's provider may bring."""
     monkeypatch.setattr(Storage, "_new_filesystem", lambda self: LocalFileSystem())
+
+
+@pytest.fixture
+def sftp(tmp_path, tmp_path_factory, monkeypatch):
+    """A server for ``tmp_path``, under the connection ``test_sftp``."""
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))  # Away from the user's own keys and agent.
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    monkeypatch.setattr("airflow_provider_sensors.hooks.storage._shared", {})
+    with SftpServer(tmp_path) as server:
+        monkeypatch.setenv("AIRFLOW_CONN_TEST_SFTP", server.connection())
+        yield server
 
 
 def test_more_than_a_page_of_objects_and_changes_between_pokes(s3, monkeypatch):
@@ -60,7 +75,7 @@ def test_more_than_a_page_of_objects_and_changes_between_pokes(s3, monkeypatch):
 
 
 @pytest.mark.parametrize("pattern", ["*.json", "**/*.json", "*/*", "D/**"])
-def test_patterns_mean_the_same_everywhere(s3, tmp_path, request, pattern):
+def test_patterns_mean_the_same_everywhere(s3, sftp, tmp_path, request, pattern):
     folder = tmp_path / "in [1]*"
     for name in TREE:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +84,7 @@ def test_patterns_mean_the_same_everywhere(s3, tmp_path, request, pattern):
     assert on_disk
     bucket = s3.bucket({f"{folder.name}/{name}": "{}" for name in TREE} | {f"{folder.name}/d/": ""})
     assert Scans(f"s3://{bucket}/{folder.name}", conn_id=s3.conn_id, pattern=pattern)() == on_disk
+    assert Scans(f"sftp://test_sftp@server/{folder.name}", pattern=pattern)() == on_disk
     request.getfixturevalue("other_store")
     assert Scans(f"other://{folder}", pattern=pattern)() == on_disk
 
@@ -147,3 +163,72 @@ def test_a_missing_folder_or_a_file_in_its_place_is_named(tmp_path, other_store)
     (tmp_path / "a.json").write_text("{}")
     with pytest.raises(ConfigurationError, match="is a file"):
         Scans(f"other://{tmp_path}/a.json")()
+
+
+def test_a_synchronous_store_that_hangs_is_given_up(tmp_path, other_store, monkeypatch):
+    for name in "a-slow", "good":
+        (tmp_path / f"{name}.json").write_text("{}")
+    scan, cat, ended = Scans(f"other://{tmp_path}"), LocalFileSystem.cat_file, threading.Event()
+    monkeypatch.setattr(files_remote, "_REQUEST_TIMEOUT", 2)
+    monkeypatch.setattr(
+        LocalFileSystem, "cat_file", lambda self, path, **range: ended.wait() if "a-slow" in path else cat(self, path)
+    )
+    assert (scan(), scan.rejected) == ({"good.json": {}}, {"a-slow.json": "it cannot be read: TimeoutError"})
+    monkeypatch.setattr(files_remote, "_LISTING_TIMEOUT", 0.1)
+    monkeypatch.setattr(LocalFileSystem, "ls", lambda *arguments, **options: ended.wait())
+    with pytest.raises(PassingFault, match="Timeout"):
+        scan()
+    ended.set()
+
+
+class TestSftp:
+    def test_an_items_path_opens_through_airflow(self, sftp, tmp_path):
+        (tmp_path / "a.json").write_text("[1]")
+        scan = Scans("sftp://server/", conn_id="test_sftp")
+        assert scan() == {"a.json": [1]}
+        assert ObjectStoragePath(scan.last.changes[0].data["path"], conn_id="test_sftp").read_text() == "[1]"
+
+    def test_an_upload_whose_time_is_set_back_comes_once(self, sftp, tmp_path):
+        scan, file = Scans("sftp://test_sftp@/", pattern="*", parse=False), tmp_path / "a.bin"
+        for step in file.touch, lambda: file.write_text("all"), lambda: os.utime(file, (1e9, 1e9)):
+            step()
+            assert scan(after=60) == {}
+        assert (scan(after=11), scan(after=11)) == ({"a.bin": None}, {})
+
+    def test_a_second_write_within_the_same_second_is_found(self, sftp, tmp_path):
+        scan = Scans("sftp://test_sftp@/")
+        for number in 1, 2:
+            (tmp_path / "a.json").write_text(f"[{number}]")
+            os.utime(tmp_path / "a.json", (1e9, 1e9 + number / 10))
+            assert scan() == {"a.json": [number]}
+
+    def test_odd_entries_mean_what_they_mean_on_disk(self, sftp, tmp_path):
+        (tmp_path / "d").mkdir()
+        for name in "good.json", "d/a.json", os.fsdecode(b"\xff.json"):
+            (tmp_path / name).write_text("{}")
+        os.mkfifo(tmp_path / "pipe.json")
+        for name, target in {"up": ".", "loop.json": "loop.json", "lost.json": "nil", "link.json": "good.json"}.items():
+            (tmp_path / name).symlink_to(target)
+        for pattern in "**/*.json", "u*/*.json":
+            local, remote = Scans(tmp_path, pattern=pattern), Scans("sftp://test_sftp@/", pattern=pattern)
+            assert remote() == local() != {}
+            assert remote.rejected.keys() == local.rejected.keys()
+            assert all(why == local.rejected[name] for name, why in remote.rejected.items() if "loop" not in name)
+
+    def test_faults_pass_and_wrong_settings_do_not(self, sftp, tmp_path, monkeypatch):
+        (tmp_path / "a.json").write_text("{}")
+        scan = Scans("sftp://test_sftp@/")
+        with monkeypatch.context() as patch, pytest.raises(PassingFault, match="Timeout"):
+            patch.setattr(files_remote, "_LISTING_TIMEOUT", 0.2)
+            patch.setattr(sftp, "hangs", True)
+            scan()
+        assert scan() == {"a.json": {}}
+        sftp.hang_up()
+        with pytest.raises(PassingFault):
+            scan()
+        assert scan() == {}
+        with pytest.raises(PassingFault, match="absent does not exist"):
+            Scans("sftp://test_sftp@/absent")()
+        monkeypatch.setenv("AIRFLOW_CONN_TEST_SFTP", sftp.connection(password="wrong"))
+        with pytest.raises(ConfigurationError, match="Permission denied"):
+            scan()

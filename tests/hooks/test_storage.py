@@ -35,6 +35,8 @@ def names(storage):
         ("S3://bucket/in/", "aws", "s3://aws@bucket/in"),
         ("s3://aws@bucket/a@b?#", None, "s3://aws@bucket/a@b?#"),
         ("s3://aws@bucket/in", "other", "s3://other@bucket/in"),
+        ("sftp://partner@server/data/in", None, "sftp://partner@/data/in"),
+        ("sftp:///data/in", "partner", "sftp://partner@/data/in"),
     ],
 )
 def test_a_place_has_one_spelling(location, conn_id, url):
@@ -54,6 +56,7 @@ def test_an_object_storage_path_keeps_its_connection(s3):
         ("bucket/in", "aws", "is a local path"),
         ("s3://me:hunter2@bucket/in", None, "holds a password"),
         ("s3://bucket/in", "nobody", "connection 'nobody' is not defined"),
+        ("sftp://server/in", None, "needs conn_id"),
         ("nothing://bucket/in", None, "No installed Airflow provider"),
     ],
 )

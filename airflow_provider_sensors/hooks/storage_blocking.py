@@ -1,0 +1,53 @@
+"""Gives time-outs to a file system that has none."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from fsspec import AbstractFileSystem
+from fsspec.asyn import AsyncFileSystem
+
+
+class BlockingStore(AsyncFileSystem):  # type: ignore[misc]
+    """
+    Makes each call of a synchronous file system on a thread that is left behind if it hangs.
+
+    Not fsspec's own wrapper: a hung call there takes a thread from the pool that all stores share, and stops the
+    process from ending.
+    """
+
+    cachable = False
+
+    def __init__(self, store: AbstractFileSystem) -> None:
+        super().__init__(batch_size=1)  # Such a store has one connection.
+        self._store = store
+
+    def invalidate_cache(self, path: str | None = None) -> None:
+        self._store.invalidate_cache(path)
+
+    async def _ls(self, path: str, **options: Any) -> Any:
+        return await _on_a_thread(lambda: self._store.ls(path, **options))
+
+    async def _info(self, path: str, **options: Any) -> Any:
+        return await _on_a_thread(lambda: self._store.info(path, **options))
+
+    async def _cat_file(self, path: str, **options: Any) -> Any:
+        return await _on_a_thread(lambda: self._store.cat_file(path, **options))
+
+
+async def _on_a_thread(call: Callable[[], Any]) -> Any:
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="store", daemon=True).start()
+    return await asyncio.wrap_future(future)
