@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors.changes.host import Host
 from airflow_provider_sensors.changes.report import IDLE, Reporter, summary
-from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.errors import CursorError, PassingFault
 from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.ledger import delivering, inbox, recording
 from airflow_provider_sensors.ledger.cursor import Cursor
@@ -19,7 +19,7 @@ from airflow_provider_sensors.ledger.rules import Rules
 from airflow_provider_sensors.ledger.scan import Scan
 from airflow_provider_sensors.ledger.settling import Settled, settle
 from airflow_provider_sensors.waiting.check import Check, Folder, Look
-from airflow_provider_sensors.waiting.wait import PASSING, Wait, safe_line
+from airflow_provider_sensors.waiting.wait import Wait, passing, safe_line
 
 #: A sensor that a watcher woke waits for work that is due within this many seconds, and otherwise ends.
 WATCHED_PATIENCE = 30
@@ -45,7 +45,7 @@ class ChangeCheck(Check):
     def has_commands(self) -> bool:
         try:
             return bool(inbox.pending(self._host.store, self._applied))
-        except PASSING:
+        except PassingFault:
             return False  # The next look will meet the fault, and count it.
 
     def look(self, wait: Wait) -> Look:
@@ -108,7 +108,7 @@ class ChangeCheck(Check):
         try:
             if scan := hook.scan(cursor.memory(host.now)):
                 scan.changes = [] if baseline else list(scan.changes)
-        except PASSING as fault:
+        except passing() as fault:
             return f"cannot read the source: {fault}", fault
         recording.record(cursor, source, scan, self._rules, host.run.run_id, host.now())
         if source.rejected and (source.rejected != rejected_before or not self._rejections_logged):

@@ -17,7 +17,7 @@ from airflow_provider_sensors.errors import PassingFault
 from airflow_provider_sensors.ledger.cursor import Counts
 from airflow_provider_sensors.ledger.storage import Store
 from airflow_provider_sensors.waiting.check import Look
-from airflow_provider_sensors.waiting.wait import PASSING, safe_line
+from airflow_provider_sensors.waiting.wait import passing, safe_line
 
 LAST_LOOK = "last_look"
 #: How the line of a look that found no work begins.
@@ -59,7 +59,7 @@ class Reporter:
             found = look()
         except Exception as error:
             skip = isinstance(error, AirflowSkipException)
-            self._record("ok" if skip else "fault" if isinstance(error, PASSING) else "error", error, started)
+            self._record("ok" if skip else "fault" if isinstance(error, passing()) else "error", error, started)
             raise
         self._record("ok", found.reason, started)
         return found

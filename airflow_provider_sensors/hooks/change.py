@@ -116,10 +116,20 @@ class ChangeHook(SourceHook):
 
 def _entry(value: object) -> Entry:
     if not isinstance(value, Entry):
-        return Entry(str(value))
+        value = Entry(value)  # type: ignore[arg-type]
     if value.problem is not None:
         return Entry(problem=safe_line(value.problem) or "it cannot be read")
-    return value if isinstance(value.fingerprint, str) else value._replace(fingerprint=str(value.fingerprint))
+    return value if isinstance(value.fingerprint, str) else value._replace(fingerprint=_as_text(value.fingerprint))
+
+
+def _as_text(fingerprint: object) -> str:
+    text = str(fingerprint)
+    if isinstance(fingerprint, set | frozenset) or " at 0x" in text:
+        raise ConfigurationError(
+            f"A {type(fingerprint).__name__} is no fingerprint: as text it differs from one process to the next, so "
+            f"its entry would always seem changed. Give text, such as a version or a checksum."
+        )
+    return text
 
 
 def _problem(key: str, entry: Entry) -> str | None:

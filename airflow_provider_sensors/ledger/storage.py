@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import msgspec
@@ -45,8 +45,8 @@ class Ref(msgspec.Struct, array_like=True, frozen=True, gc=False):
     count: int = 0
     inline: bytes = b""
 
-    def keys(self) -> list[str]:
-        return [f"part/{self.commit}/{n}" for n in range(self.first, self.first + self.count)]
+    def keys(self) -> Iterator[str]:
+        return (f"part/{self.commit}/{n}" for n in range(self.first, self.first + self.count))
 
 
 class Head(msgspec.Struct):

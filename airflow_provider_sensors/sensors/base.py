@@ -38,7 +38,7 @@ _TRIGGER_GRACE = 90
 _TRIGGER_BYTES = 40_000
 #: The scheduler fails a task that is due again before it has heard from the executor that its last look ended:
 #: https://github.com/apache/airflow/issues/71172
-_SHORTEST_RESCHEDULE = 10
+SHORTEST_RESCHEDULE = 10
 
 
 class CheckSensor(BaseSensorOperator):
@@ -210,7 +210,7 @@ class CheckSensor(BaseSensorOperator):
 
     def _reschedule(self, context: Context, wait: Wait, pause: float) -> NoReturn:
         context["task_state_store"].set(_WAIT_KEY, {"try": context["ti"].try_number, "wait": wait.dumps()})
-        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=max(pause, _SHORTEST_RESCHEDULE)))
+        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=max(pause, SHORTEST_RESCHEDULE)))
 
     def _rescheduled_wait(self, context: Context) -> Wait | None:
         saved: Any = context["task_state_store"].get(_WAIT_KEY) if self.reschedule else None

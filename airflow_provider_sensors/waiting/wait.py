@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
+import sys
 import time
 import zlib
 from collections.abc import Callable
@@ -21,7 +22,13 @@ from airflow_provider_sensors.waiting.check import Look
 #: A fault has not lasted until this many looks in a row have met it, however far apart they are.
 MIN_FAULTY_LOOKS = 3
 _URL_USER = re.compile(r"(?<=://)[^/@\s]+@")
-PASSING = (PassingFault, TimeoutError, ConnectionError)
+
+
+def passing() -> tuple[type[Exception], ...]:
+    """Return the errors that are passing faults. Those of requests are not Python's own of the same names."""
+    requests = sys.modules.get("requests.exceptions")  # A hook that can raise them has loaded it.
+    of_requests = (requests.ConnectionError, requests.Timeout, requests.ChunkedEncodingError) if requests else ()
+    return PassingFault, TimeoutError, ConnectionError, *of_requests
 
 
 def masked(text: str) -> str:
@@ -63,7 +70,7 @@ class Wait:
         self.looks += 1
         try:
             found = look(self)
-        except PASSING as fault:
+        except passing() as fault:
             found = self._bear(fault)
         except (AirflowFailException, AirflowSensorTimeout, AirflowSkipException):
             raise

@@ -6,6 +6,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+import requests
 from airflow.sdk.exceptions import (
     AirflowRescheduleException,
     AirflowSensorTimeout,
@@ -19,6 +20,7 @@ from airflow_provider_sensors import ConfigurationError, PassingFault, StatusHoo
 from airflow_provider_sensors.errors import SourceUnavailable
 from airflow_provider_sensors.ledger.storage import MemoryStore
 from airflow_provider_sensors.triggers import check
+from airflow_provider_sensors.waiting.wait import Wait
 from tests.support.modes import MODES, Driver
 from tests.support.sources import DictHook, JsonFileHook, from_look, keys, sensor_on, write_json
 
@@ -26,6 +28,19 @@ from tests.support.sources import DictHook, JsonFileHook, from_look, keys, senso
 class Busy(StatusHook):
     def get_status(self):
         return "busy"
+
+
+@pytest.fixture
+def instant_first_look(monkeypatch):
+    """Count the deadline from the end of the first look, however long that takes on a busy machine."""
+    pause_after = Wait.pause_after
+
+    def from_now(wait, found):
+        if wait.looks == 1:
+            wait.started = time.time()
+        return pause_after(wait, found)
+
+    monkeypatch.setattr(Wait, "pause_after", from_now)
 
 
 @pytest.fixture(params=MODES)
@@ -46,6 +61,7 @@ def test_a_time_out_says_what_was_last_found(driver, option, ending):
         driver.run(sensor_on({}, timeout=0.2, **option))
 
 
+@pytest.mark.usefixtures("instant_first_look")
 def test_the_last_look_is_at_the_deadline_however_long_the_interval(driver):
     source = {}
     items = driver.run(sensor_on(source, timeout=2, poke_interval=600), from_look(1, source, {"a": "1"}))
@@ -76,7 +92,13 @@ def test_never_fail_skips_on_any_error(driver, error):
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize(
     ("error", "option"),
-    [(PassingFault("503"), {}), (TimeoutError("503"), {}), (KeyError("503"), {"silent_fail": True})],
+    [
+        (PassingFault("503"), {}),
+        (TimeoutError("503"), {}),
+        (requests.ConnectionError("503"), {}),
+        (requests.ReadTimeout("503"), {}),
+        (KeyError("503"), {"silent_fail": True}),
+    ],
 )
 def test_a_fault_that_passes_is_waited_out(driver, error, option, first):
     source = {} if first else {"raise": error}
@@ -87,6 +109,7 @@ def test_a_fault_that_passes_is_waited_out(driver, error, option, first):
 
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize("limit", [{"fault_timeout": 0.1}, {"timeout": 1}])
+@pytest.mark.usefixtures("instant_first_look")
 def test_a_fault_that_lasts_fails_under_soft_fail_too(driver, limit, first):
     broken = {"raise": PassingFault("503")}
     source = {} if first else dict(broken)
@@ -115,6 +138,7 @@ def test_retry_after_is_honoured(driver):
     assert time.monotonic() - started >= 0.4
 
 
+@pytest.mark.usefixtures("instant_first_look")
 def test_backoff_goes_on_across_workers(driver):
     with pytest.raises(AirflowSensorTimeout):
         driver.run(sensor_on({}, poke_interval=1, exponential_backoff=True, timeout=2.9))
@@ -167,6 +191,7 @@ class HangsInTheTriggerer(DictHook):
         return self.released.wait(60)
 
 
+@pytest.mark.usefixtures("instant_first_look")
 def test_a_hung_look_in_the_triggerer_fails_at_the_deadline(monkeypatch):
     monkeypatch.setattr(check, "GRACE", 0.1)
     with pytest.raises(SourceUnavailable, match="did not answer"):

@@ -11,6 +11,7 @@ from airflow_provider_sensors import ConfigurationError, PassingFault
 from airflow_provider_sensors.changes.watcher import Watcher
 from airflow_provider_sensors.ledger import inbox
 from airflow_provider_sensors.ledger.model import Command
+from airflow_provider_sensors.triggers.runner import CheckRunner
 from airflow_provider_sensors.triggers.watcher import ChangeWatcherTrigger
 from airflow_provider_sensors.waiting.check import Folder
 from airflow_provider_sensors.waiting.portable import pack
@@ -129,15 +130,15 @@ def events_of_trigger(dag, check, steps):
         for step in steps:
             step()
             seen = looks.call_count
-            for _ in range(100):
+            while looks.call_count <= seen + 6:
+                assert not listening.done()
                 await asyncio.sleep(0.01)
-                if looks.call_count > seen + 6:
-                    break
             counts.append(len(events))
         listening.cancel()
         return counts
 
-    with dag.driver.airflow(), mock.patch.object(Wait, "attempt", autospec=True, side_effect=Wait.attempt) as looks:
+    counting = mock.patch.object(CheckRunner, "look", autospec=True, side_effect=CheckRunner.look)
+    with dag.driver.airflow(), counting as looks:
         return asyncio.run(watch())
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from airflow_provider_sensors import ChangeSensor, Entry
+from airflow_provider_sensors import ChangeSensor, ConfigurationError, Entry
 from airflow_provider_sensors.ledger import settling
 from airflow_provider_sensors.ledger.cursor import Cursor
 from airflow_provider_sensors.ledger.model import Work
@@ -220,6 +220,12 @@ def test_data_past_a_limit_is_rejected_until_it_is_within_it(data, limit, cause)
     assert cause in harness.rejected["a"]
     source["a"] = Entry("1", data(limit))
     assert keys(harness.poke()) == ["a"]
+
+
+@pytest.mark.parametrize("fingerprint", [object(), [object()], {"x", "y"}, Entry(object())])
+def test_a_fingerprint_that_differs_between_processes_is_refused(fingerprint):
+    with pytest.raises(ConfigurationError, match="is no fingerprint"):
+        harness_for({"a": fingerprint}).poke()
 
 
 def test_a_hooks_data_cannot_replace_the_items_own_fields():

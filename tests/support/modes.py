@@ -88,7 +88,7 @@ class Driver:
             mock.patch.object(airflow_api, "AssetStateStoreAccessors", lambda _: self.store),
             mock.patch.object(airflow_api, "RuntimeTaskInstance", self.api),
             mock.patch.object(airflow_api, "task_runner", SimpleNamespace(SUPERVISOR_COMMS=self.api)),
-            mock.patch.object(base, "_SHORTEST_RESCHEDULE", 0),  # There is no scheduler to wait for.
+            mock.patch.object(base, "SHORTEST_RESCHEDULE", 0),  # There is no scheduler to wait for.
         ):
             yield
 
