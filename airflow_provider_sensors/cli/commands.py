@@ -96,7 +96,7 @@ def sensors_show(args: Namespace, session: Session) -> Any:
     sensor = _sensor(args, session)
     if args.key is not None:
         return records.key_details(sensor, args.key)
-    return records.details(sensor, args.state, args.search, args.limit)
+    return records.details(sensor, args.state, args.search, min(args.limit, sys.maxsize - 1))
 
 
 @_command(audited=False)
@@ -146,9 +146,6 @@ def sensors_export(args: Namespace, session: Session) -> Any:
 @_command(audited=True)
 def sensors_import(args: Namespace, session: Session) -> Any:
     sensor = _sensor(args, session)
-    try:
-        document = commands.checked_backup(Path(args.file).read_bytes())
-    except OSError as error:
-        raise Refused(f"Cannot read {args.file}: {error.strerror}.") from error
+    document = commands.read_backup(Path(args.file))
     _confirm(args, "replaces all that the sensor has seen and queued")
     return _posted(commands.restore(sensor, document), sensor, session)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
+
+import msgspec
 
 from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.ledger import backup, inbox
@@ -23,6 +26,11 @@ from airflow_provider_sensors.plain import xcom_problem
 Action = Literal["retry", "dismiss"]
 #: The states of the keys on which each action has an effect.
 ACTS_ON = {"retry": ("quarantined", "in_flight", "waiting", "done"), "dismiss": ("quarantined", "waiting")}
+MAX_BACKUP_BYTES = 1 << 30
+
+
+class _Backup(msgspec.Struct):
+    head: msgspec.Raw
 
 
 def act(
@@ -58,20 +66,26 @@ def export(sensor: Sensor) -> bytes:
     return sensor.read(whole)
 
 
-def checked_backup(document: bytes) -> bytes:
+def read_backup(file: Path) -> bytes:
     """Read all of an exported cursor, so that a bad one is refused here and never reaches the sensor."""
     try:
-        parsed = json.loads(document)
-    except (ValueError, RecursionError) as error:
+        if file.stat().st_size > MAX_BACKUP_BYTES:
+            raise Refused(f"{file} is larger than {MAX_BACKUP_BYTES:,} bytes, which is the most that is imported.")
+        document = file.read_bytes()
+        document = document.decode(json.detect_encoding(document)).encode()
+        msgspec.json.decode(document, type=_Backup)  # Other JSON could take 25 times its size to build.
+    except OSError as error:
+        raise Refused(f"Cannot read {file}: {error.strerror}.") from error
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise Refused(f"This is not an exported cursor: {error}") from error
     try:
-        return backup.export(backup.open_backup(json.dumps(parsed).encode()))
+        return backup.export(backup.open_backup(document))
     except CursorError as error:
         raise Refused(f"The backup cannot be imported. {str(error).partition(' Use `airflow')[0]}") from error
 
 
 def restore(sensor: Sensor, document: bytes) -> str:
-    """:param document: What ``checked_backup`` gave."""
+    """:param document: What ``read_backup`` gave."""
     return _start_over(sensor, Command("import"), document)
 
 

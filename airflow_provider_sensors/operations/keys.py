@@ -14,7 +14,7 @@ from airflow_provider_sensors.ledger.model import Delivery, Item, Page
 from airflow_provider_sensors.ledger.pool import decode_items
 from airflow_provider_sensors.operations import snapshots
 from airflow_provider_sensors.operations.reading import RUNNING, Placed, Reading
-from airflow_provider_sensors.operations.times import timestamp
+from airflow_provider_sensors.operations.times import duration
 
 #: The most urgent first. The open ones need no read of the whole snapshot, so they are quick at any size.
 OPEN_STATES = ("quarantined", "rejected", "in_flight", "waiting", "settling")
@@ -140,7 +140,7 @@ def _waiting(reading: Reading, match: Match) -> Iterator[Standing]:
         if placed.outcome != RUNNING and placed.item.key not in reading.spent and match.takes(placed.item):
             yield _given(placed, "waiting", f"{placed.why}; the next look queues it again")
     for item in _items(reading, state.retrying, match):
-        due = f"is due at {timestamp(item.due)}" if item.due > now else "is due"
+        due = f"is due in {duration(item.due - now)}" if item.due > now else "is due"
         yield _queued(reading, item, "waiting", f"{item.why or item.change}; attempt {item.failures + 1} {due}")
     for item in _items(reading, state.following, match):
         yield _queued(reading, item, "waiting", f"{item.change}; it follows the run that has its key")
@@ -158,7 +158,7 @@ def _settling(reading: Reading, match: Match) -> Iterator[Standing]:
             if item.since >= since.get(item.key, math.inf):
                 del since[item.key]
     for name, at in sorted(since.items()):
-        yield Standing(name, "settling", "it is not whole or not read yet; it is taken once it has been still", at)
+        yield Standing(name, "settling", "not whole or not read yet; it is taken once it is still", at)
 
 
 def _done(reading: Reading, match: Match) -> Iterator[Standing]:

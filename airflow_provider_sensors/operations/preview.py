@@ -6,14 +6,20 @@ import contextlib
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from airflow.models.dagrun import DagRun
+from airflow.models.taskinstance import TaskInstance
 from airflow.sdk.exceptions import AirflowSkipException
+from airflow.utils.cli import get_db_dag
+from sqlalchemy import select
 
 from airflow_provider_sensors.changes.host import Host
 from airflow_provider_sensors.errors import CursorError, PassingFault
 from airflow_provider_sensors.ledger.cursor import Cursor
 from airflow_provider_sensors.ledger.delivering import Run
 from airflow_provider_sensors.ledger.storage import HEAD, Store
-from airflow_provider_sensors.operations.errors import Refused
+from airflow_provider_sensors.operations.catalog import LIVE
+from airflow_provider_sensors.operations.dag_file import load_task
+from airflow_provider_sensors.operations.errors import Refused, Unknown
 from airflow_provider_sensors.operations.sensor import Sensor
 from airflow_provider_sensors.sensors.change import ChangeSensor
 from airflow_provider_sensors.sensors.work import work_of
@@ -82,21 +88,21 @@ def preview(sensor: Sensor, task: ChangeSensor, run_id: str, ran_before: bool = 
 
 def preview_from_file(sensor: Sensor, session: Session, run: str | None = None) -> Preview:
     """:param run: A run's id or logical date, for the templates. Default: the run that waits, or a new one."""
-    # The two helpers of `airflow tasks render`; Airflow has no public way to a template context outside a task.
-    from airflow.cli.commands.task_command import _get_template_context, _get_ti
-    from airflow.models.taskinstance import TaskInstance
-    from airflow.utils.cli import get_db_dag
-    from sqlalchemy import select
-
-    from airflow_provider_sensors.operations.catalog import LIVE
-    from airflow_provider_sensors.operations.dag_file import load_task
-
     task = load_task(sensor, session)
     run = run or (sensor.run_id if sensor.task_state in LIVE else datetime.now(UTC).isoformat())
     try:
+        # Those of `airflow tasks render`. Airflow has no public way to a template context outside a task, and what
+        # they do inside differs from release to release.
+        from airflow.cli.commands.task_command import _get_template_context, _get_ti
+
         stored = get_db_dag(None, sensor.dag_id).get_task(sensor.task_id)
-        ti, _ = _get_ti(stored, -1, logical_date_or_run_id=run, create_if_necessary="memory", session=session)
+        ti, made_up = _get_ti(stored, -1, logical_date_or_run_id=run, create_if_necessary="memory", session=session)
+        if made_up and ti.dag_run.logical_date is None:
+            known = session.scalars(select(DagRun.run_id).filter_by(dag_id=sensor.dag_id))
+            raise Unknown(f"{run!r} is neither a run of this DAG nor a date.", str(run), known)
         task.render_template_fields(_get_template_context(ti, task))
+    except Unknown:
+        raise
     except Exception as error:
         raise Refused(
             safe_line(f"The sensor's templates cannot be filled in: {type(error).__name__}: {error}")

@@ -10,7 +10,6 @@ from airflow_provider_sensors.operations import snapshots
 from airflow_provider_sensors.operations.errors import Unknown
 from airflow_provider_sensors.operations.keys import (
     OPEN_STATES,
-    STATES,
     Match,
     Standing,
     deliveries_of,
@@ -46,9 +45,9 @@ def locate(sensor: Sensor, reading: Reading, asked: Collection[str]) -> dict[str
 
     :raises Unknown: For the first that the sensor does not know.
     """
-    found = _listed(reading, asked, STATES)
-    resting = {name for name, rows in found.items() if all(row.state == "done" for row in rows)}
-    listed = {name for name in resting if found[name]}
+    found = _listed(reading, asked, (*OPEN_STATES, "vanished"))
+    resting = {name for name, rows in found.items() if not rows}  # Only these need the whole snapshot read.
+    listed = {name for name, rows in _listed(reading, resting, ["done"]).items() if rows}
     done = _by_last_delivery(sensor, reading, resting, listed)
     done |= _without_delivery(sensor, reading, resting - done.keys(), listed)
     # An entry may be done while its partition has work for another one.

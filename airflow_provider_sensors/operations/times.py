@@ -13,6 +13,9 @@ def timestamp(at: float) -> str:
 
 
 def age(at: float) -> str:
-    seconds = max(time.time() - at, 0)
+    return duration(max(time.time() - at, 0))
+
+
+def duration(seconds: float) -> str:
     size, unit = next((each for each in _UNITS if seconds >= 2 * each[0]), (1, "s"))
     return f"{seconds // size:.0f} {unit}"

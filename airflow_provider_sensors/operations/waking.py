@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from airflow.models.taskinstance import TaskInstance
@@ -14,6 +14,7 @@ from sqlalchemy import select
 
 from airflow_provider_sensors.operations.catalog import LIVE
 from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.sensors.base import SHORTEST_RESCHEDULE
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -61,5 +62,6 @@ def _wake_tasks(sensor: Sensor, event: TriggerEvent, session: Session) -> set[st
         elif row.state == "up_for_reschedule":
             latest = select(TaskReschedule).where(TaskReschedule.ti_id == row.id).order_by(TaskReschedule.id.desc())
             if reschedule := session.scalar(latest.limit(1)):
-                reschedule.reschedule_date = datetime.now(UTC)
+                soonest = reschedule.end_date + timedelta(seconds=SHORTEST_RESCHEDULE)
+                reschedule.reschedule_date = min(reschedule.reschedule_date, soonest)
     return {row.state for row in waiting}

@@ -35,6 +35,14 @@ def test_preview_fills_in_templates_finds_connections_and_changes_nothing(airflo
     assert airflow.runs("ops_preview") == []
 
 
+def test_preview_does_not_take_a_mistyped_run_for_a_new_one(airflow, sensors):
+    done = airflow.cli("sensors", "preview", "ops_preview", "sense", "--run", "manual__1", check=False)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+        1,
+        "'manual__1' is neither a run of this DAG nor a date.",
+    )
+
+
 def test_airflow_lists_the_plugin(airflow):
     assert "sensors" in [each["name"] for each in airflow.listed("plugins", "plugins")]
 

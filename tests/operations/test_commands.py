@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 
 import pytest
 
@@ -79,14 +80,15 @@ def test_with_the_dag_file_a_partition_from_the_baseline_is_retried(tiles, asked
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_backup_moves_to_a_renamed_sensor(harness, encoding):
+def test_a_backup_moves_to_a_renamed_sensor(harness, encoding, tmp_path):
     harness.finish()
     harness.poke()
     harness.finish()
     harness.poke()
     saved = json.dumps(json.loads(commands.export(harness.seen())), indent=2).replace("\n", "\r\n").encode(encoding)
     renamed = Operated(ChangeSensor(task_id="renamed", hook=harness.sensor.hook))
-    commands.restore(renamed.seen(), commands.checked_backup(saved))
+    (file := tmp_path / "backup.json").write_bytes(saved)
+    commands.restore(renamed.seen(), commands.read_backup(file))
     assert renamed.poke() == []
     assert renamed.states() == harness.states()
 
@@ -97,15 +99,26 @@ def test_a_backup_moves_to_a_renamed_sensor(harness, encoding):
         lambda whole: b"",
         lambda whole: b"[" * 100_000,
         lambda whole: b'{"a": 1}',
+        lambda whole: rb'{"a": "\udce9"}',
         lambda whole: whole[:-20],
         lambda whole: whole.replace(b'"format":1', b'"format":2'),
         lambda whole: json.dumps({"head": json.loads(whole)["head"]}).encode(),
     ],
 )
-def test_a_bad_backup_is_refused(harness, spoil):
+def test_a_bad_backup_is_refused(harness, spoil, tmp_path):
+    (file := tmp_path / "backup.json").write_bytes(spoil(commands.export(harness.seen())))
     with pytest.raises(Refused, match=r"not an exported cursor|cannot be imported") as refusal:
-        commands.checked_backup(spoil(commands.export(harness.seen())))
+        commands.read_backup(file)
     assert "airflow sensors reset" not in str(refusal.value)
+
+
+def test_a_backup_has_a_largest_size(harness, tmp_path, monkeypatch):
+    (file := tmp_path / "backup.json").touch()
+    os.truncate(file, (1 << 30) + 1)
+    with pytest.raises(Refused, match="larger than 1,073,741,824 bytes"):
+        commands.read_backup(file)
+    monkeypatch.setattr(commands, "MAX_BACKUP_BYTES", file.write_bytes(commands.export(harness.seen())))
+    assert "head" in json.loads(commands.read_backup(file))
 
 
 def test_reset_is_the_way_out_of_a_damaged_cursor(harness):

@@ -105,6 +105,12 @@ def test_a_page_of_a_large_cursor_reads_little_of_it():
     assert reads("done") > 10 > 3 >= reads("done")
 
 
+def test_a_key_with_work_left_is_found_without_the_snapshot(harness):
+    with mock.patch.object(snapshots, "entries") as entries:
+        states = [row.state for key in ("bad", "torn", "busy", "queued") for row in harness.told(key).standings]
+    assert (states, entries.called) == (["quarantined", "rejected", "in_flight", "waiting"], False)
+
+
 def test_a_reader_that_a_commit_overtakes_starts_again(harness):
     harness.sensor.hook = DictHook.of(source := {f"{n:08x}": str(n * 7919) for n in range(5_000)})
     harness.poke()
