@@ -17,7 +17,16 @@ from tests.demo.stage import EXAMPLES, Stage, example_env, say
 from tests.support.deployment import Deployment
 from tests.support.servers import ROOT
 
-RUNNING = ("sales_report", "ahn4_tiles", "ahn6_blocks", "status_sql", "orders", "find_scans", "process_scan")
+RUNNING = (
+    "quickstart",
+    "sales_report",
+    "ahn4_tiles",
+    "ahn6_blocks",
+    "status_sql",
+    "orders",
+    "find_scans",
+    "process_scan",
+)
 #: Fixed, because a manifest at another address is another source.
 AHN_PORT = 8765
 GUIDE = """
@@ -27,6 +36,7 @@ Drop a request, and watch sales_report turn it into {sales}/reports/south.md:
 
     echo '{request}' > {sales}/requests/south.json
 
+The README's DAG, quickstart, prints each JSON file in {home}/inbox.
 A file in {home}/event_driven/orders or scans starts a run through a watcher.
 Airflow's command line is {home}/airflow, as in `{home}/airflow sensors list`.
 Trigger status_http, status_log, status_custom or pixi_s3 in the UI to see them wait.
@@ -66,8 +76,9 @@ def serve(home: Path, port: int) -> None:
         write_command(deployment)
         with stage.publisher() as ahn, stage.status_samples() as samples, pixi.unfinished_export(stage) as export:
             stage.connect(samples.connections)
-            for folder in ("orders", "scans"):
-                (home / "event_driven" / folder).mkdir(parents=True, exist_ok=True)
+            for folder in ("inbox", "event_driven/orders", "event_driven/scans"):
+                (home / folder).mkdir(parents=True, exist_ok=True)
+            airflow.set_variable("inbox", home / "inbox")
             airflow.load(*sorted(EXAMPLES.glob("*.py")))
             for dag_id in RUNNING:
                 airflow.unpause(dag_id)
