@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.sdk.bases.decorator import get_unique_task_id, task_decorator_factory
 
-from airflow_provider_sensors.pixi import arguments
+from airflow_provider_sensors.mapping import checked_when_mapped
 from airflow_provider_sensors.sensors.pixi import PixiSensor
 
 
@@ -26,9 +26,7 @@ def pixi_sensor_task(python_callable: Callable[..., Any] | None = None, **kwargs
     """Make a sensor of a function that runs in a Pixi environment. Takes the arguments of ``PixiSensor``."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        # Here too, since a mapped task is not built until it runs.
-        arguments.check(kwargs | {"python_callable": function})
-        options = {"multiple_outputs": False, **kwargs}
-        return task_decorator_factory(function, decorated_operator_class=PixiDecoratedSensor, **options)
+        options = {"multiple_outputs": False, "decorated_operator_class": PixiDecoratedSensor, **kwargs}
+        return checked_when_mapped(task_decorator_factory(function, **options))
 
     return decorate if python_callable is None else decorate(python_callable)

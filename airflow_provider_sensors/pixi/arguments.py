@@ -8,12 +8,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import XComArg
 from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
+from airflow_provider_sensors.mapping import Instance, is_late
 from airflow_provider_sensors.pixi import manifest, source, variables
 from airflow_provider_sensors.waiting.deferrable import is_secret, leaves
-from airflow_provider_sensors.waiting.portable import is_template
 
 _PATHS = ("pixi_project_path", "pixi_toml_path")
 _PYPI = ("pypi_dependencies", "requirements")
@@ -22,8 +21,9 @@ _TABLES = ("dependencies", "channels", "platforms", "pypi_options", "conda_pypi_
 _URL_TOKEN = re.compile(r"https?://[^/\s]*(@|/t/\w\w-[\w-]{20,}/)")
 
 
-def check(given: Mapping[str, Any], complete: bool = False) -> None:
-    """Check a sensor's arguments before rendering. Those of a mapped one are not ``complete``: more may follow."""
+def check(instance: Instance) -> None:
+    """Check a sensor's arguments before rendering."""
+    given, late = instance
     if "python_callable" in given:
         source.describe(given["python_callable"])
     if given.get("serializer", "json") not in ("json", "pickle"):
@@ -32,30 +32,35 @@ def check(given: Mapping[str, Any], complete: bool = False) -> None:
         variables.check_names(name, given.get(name))
     for reference in (given.get("env_from_connections") or {}).values():
         variables.split_reference(reference)
-    tables = check_environment(given, complete)
+    tables = check_environment(given, complete=late is not None and late.isdisjoint([*_PATHS, *_PYPI, *_TABLES]))
     if given.get("deferrable"):
         refuse_secrets(given, tables)
 
 
 def check_environment(
-    given: Mapping[str, Any], complete: bool, locate: Callable[[str], str] | None = None
+    given: Mapping[str, Any], complete: bool = True, locate: Callable[[str], str] | None = None
 ) -> dict[str, Any] | None:
     """
     Return the tables of an inline manifest, or None for a project.
 
+    :param complete: False for a mapped sensor whose environment another task may name.
     :param locate: Finds a requirements file. Without it, files and templates are left for later.
     """
     paths = [name for name in _PATHS if given.get(name) is not None]
     inline = [name for name in (*_PYPI, *_TABLES) if given.get(name) is not None]
+    if paths:  # These may stand in default_args, for the DAG's inline environments.
+        inline = [name for name in inline if given[name] and name not in ("channels", "platforms")]
     if not complete <= len(paths) + bool(inline) <= 1:
         raise ValueError(
             "Name the environment in exactly one way: pixi_project_path, pixi_toml_path, or inline dependencies, "
             f"pypi_dependencies or requirements. Got {' and '.join(paths + inline) or 'none'}."
         )
-    lock_mode = given.get("lock_mode")
-    if inline and (given.get("environment") or lock_mode):
+    environment, lock_mode = (
+        value if locate or not _is_template(value) else None for value in map(given.get, ("environment", "lock_mode"))
+    )
+    if inline and (environment or lock_mode):
         raise ValueError("environment and lock_mode are for pixi_project_path or pixi_toml_path, not for inline.")
-    if (locate or not _is_template(lock_mode)) and lock_mode not in (None, "", "locked", "frozen"):
+    if lock_mode not in (None, "", "locked", "frozen"):
         raise ValueError(f'lock_mode must be "locked", "frozen" or None; got {lock_mode!r}.')
     if not inline:
         return None
@@ -87,8 +92,10 @@ def refuse_secrets(given: Mapping[str, Any], tables: dict[str, Any] | None, mask
 
 def _is_file(value: Any) -> bool:
     # Taken for a name, "requirements.txt" would install whatever PyPI has under it.
-    return isinstance(value, os.PathLike) or (isinstance(value, str) and bool(re.fullmatch(r"(?i)[^-].*\.txt", value)))
+    return isinstance(value, os.PathLike) or (
+        isinstance(value, str) and bool(re.fullmatch(r"(?i)[^-][^#\n]*\.txt", value))
+    )
 
 
 def _is_template(value: Any) -> bool:
-    return any(isinstance(leaf, XComArg) or is_template(str(leaf)) for _, leaf in leaves(value))
+    return any(is_late(leaf) or "{" in str(leaf) for _, leaf in leaves(value))

@@ -27,10 +27,15 @@ def json_context(context: Mapping[str, Any], function: Callable[..., Any] | str,
     values |= {key: getattr(context["ti"], key) for key in _OF_TASK_INSTANCE if hasattr(context.get("ti"), key)}
     if "dag_run" in context:
         values["conf"] = getattr(context["dag_run"], "conf", None) or {}
+    return _as_json(values if isinstance(function, str) else wanted(function, args, values))
+
+
+def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     found = {}
-    for key, value in (values if isinstance(function, str) else wanted(function, args, values)).items():
+    for key, value in values.items():
         with contextlib.suppress(TypeError, ValueError):
-            found[key] = json.loads(json.dumps(value, default=plain))
+            nested = isinstance(value, Mapping) and all(isinstance(name, str) for name in value)
+            found[key] = _as_json(value) if nested else json.loads(json.dumps(value, default=plain))
     return found
 
 

@@ -24,6 +24,8 @@ _WAYS_TO_GET_PIXI = (
     "Install pixi (https://pixi.sh) on PATH, name it in pixi_binary, or install airflow-provider-sensors[pixi], "
     "which fetches it from conda-forge. The package called pixi on PyPI is something else."
 )
+#: These stand for ``lock_mode`` where a project has none. Anywhere else they would clash with the options given.
+_LOCK_VARIABLES = ("PIXI_LOCKED", "PIXI_FROZEN")
 # Pixi exits with 1 whatever went wrong, so only its words tell an outage from a wrong manifest.
 _OUTAGE = re.compile(
     r"error sending request|error decoding response body|operation timed out|network timeout|dns error"
@@ -131,7 +133,8 @@ class Environment:
         self._pixi = self._pixi or self._find_pixi(variables)
         command = [self._pixi, "shell-hook", "--json", "--color=never", f"--manifest-path={self._path}", *options]
         command.append(f"--environment={self._name or 'default'}")
-        printed = self._run(command, variables, credentials, f"Pixi cannot prepare the environment of {self._path}")
+        own = {k: v for k, v in variables.items() if k not in _LOCK_VARIABLES or not (options or self._inline)}
+        printed = self._run(command, own, credentials, f"Pixi cannot prepare the environment of {self._path}")
         try:
             activated: dict[str, str] = variables | json.loads(printed)["environment_variables"]
             python = python_of(activated)
@@ -139,6 +142,8 @@ class Environment:
             raise ConfigurationError(f"{self._pixi} is not pixi {PIXI_VERSIONS}. {_WAYS_TO_GET_PIXI}") from error
         if not python.exists():
             raise ConfigurationError(f"The environment of {self._path} has no Python. Add python to its dependencies.")
+        if re.fullmatch(r"python(2\.\d+|3\.\d)", version := python.resolve().name):
+            raise ConfigurationError(f"The environment of {self._path} has {version}, and needs 3.10 or newer.")
         return activated
 
     def _find_pixi(self, variables: dict[str, str]) -> str:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 PIXI_VERSIONS = ">=0.69"
 #: A requirements file may have this many bytes.
@@ -118,7 +119,9 @@ def _pypi(line: str) -> tuple[str, Any]:
             f"name @ URL, one on each line. Indexes go in pypi_options, and pip's other options are not supported."
         ) from None
     entry: dict[str, Any] = {"version": str(requirement.specifier) or "*"}
-    if url := requirement.url:
+    if (url := requirement.url or "").startswith("file:"):  # Pixi takes a URL for an archive, never for a folder.
+        entry = {"path": unquote(urlsplit(url).path)}
+    elif url:
         entry = git.groupdict() if (git := _GIT.fullmatch(url)) else {"url": url}
     entry |= {"extras": sorted(requirement.extras), "env-markers": str(requirement.marker or "")}
     return canonicalize_name(requirement.name), _shortest(entry)

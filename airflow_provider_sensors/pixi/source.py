@@ -15,7 +15,7 @@ from typing import Any
 
 from airflow_provider_sensors.pixi.scripts.runner import parse_definition
 
-_IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_IMPORT_PATH = re.compile(r"\w[\w.-]*:[^\W\d][\w.]*")
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 

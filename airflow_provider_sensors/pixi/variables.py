@@ -15,7 +15,7 @@ from airflow_provider_sensors.pixi.credentials import PixiHook
 
 # These would select another environment, leak the host's packages into this one, or keep its imports slow.
 _MISLEADING = re.compile(
-    r"PIXI_(PROJECT_.*|ENVIRONMENT.*|IN_SHELL|PROMPT|EXE|FROZEN|LOCKED|NO_INSTALL)|CONDA_(PREFIX.*|DEFAULT_ENV|SHLVL)"
+    r"PIXI_(PROJECT_.*|ENVIRONMENT.*|IN_SHELL|PROMPT|EXE|NO_INSTALL)|CONDA_(PREFIX.*|DEFAULT_ENV|SHLVL)"
     r"|PYTHON(PATH|HOME|USERBASE|SAFEPATH|INSPECT|DONTWRITEBYTECODE)|VIRTUAL_ENV"
 )
 _REFERENCE = re.compile(r"(.+?)(?:\.(host|login|password|schema|port|extra)(?:\.(.+))?)?")
@@ -25,7 +25,8 @@ def check_names(argument: str, variables: Mapping[str, object] | None) -> None:
     """Refuse what cannot be a set of environment variables."""
     if not isinstance(variables, Mapping | None):
         raise TypeError(f"{argument} must be a dict from a variable's name to text.")
-    for name, value in (variables or {}).items():
+    for name, given in (variables or {}).items():
+        value = os.fspath(given) if isinstance(given, os.PathLike) else given
         if not (isinstance(name, str) and re.fullmatch("[^=\0]+", name) and isinstance(value, str)) or "\0" in value:
             raise ValueError(f"{argument}[{name!r}]: the name and the value must be text, without NUL or = in a name.")
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_provider_sensors.errors import ConfigurationError
+from airflow_provider_sensors.mapping import Instance, checked_when_mapped
 from airflow_provider_sensors.pixi import arguments, manifest, source
 from airflow_provider_sensors.pixi.context import json_context, plain
 from airflow_provider_sensors.pixi.scripts.runner import decode, encode
@@ -90,7 +91,7 @@ class PixiSensor(CheckSensor):
         env_cache_path: str | os.PathLike[str] | None = None,
         cleanup_temp_manifest: bool = False,
         pixi_binary: str | os.PathLike[str] = "pixi",
-        env_vars: Mapping[str, str] | None = None,
+        env_vars: Mapping[str, str | os.PathLike[str]] | None = None,
         env_from_variables: Mapping[str, str] | None = None,
         env_from_connections: Mapping[str, str] | None = None,
         pixi_conn_id: str | Sequence[str] | None = None,
@@ -126,12 +127,15 @@ class PixiSensor(CheckSensor):
         self.pixi_cache_dir_variable = pixi_cache_dir_variable
         self.uv_cache_dir_variable = uv_cache_dir_variable
         self.pip_cache_dir_variable = pip_cache_dir_variable
-        arguments.check(vars(self), complete=True)
+        arguments.check(Instance(vars(self), late=set()))
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        arguments.check(kwargs)  # Here too, since a mapped task is not built until it runs.
-        return super().partial(**kwargs)
+        return checked_when_mapped(super().partial(**kwargs))
+
+    @classmethod
+    def check_mapped(cls, task: object, instance: Instance) -> None:
+        arguments.check(instance)
 
     def make_check(self, context: Context) -> Check:
         from airflow_provider_sensors.pixi.check import PixiCheck, pack_job
@@ -174,7 +178,7 @@ class PixiSensor(CheckSensor):
                 "preload": 0 if self.deferrable or self.reschedule else None,
             },
             "environment": environment,
-            "env_vars": about_the_run | dict(self.env_vars or {}),
+            "env_vars": about_the_run | {name: os.fspath(value) for name, value in (self.env_vars or {}).items()},
             "sources": {
                 "optional": {name: key for name, key in caches.items() if key},
                 "variables": dict(self.env_from_variables or {}),
@@ -188,7 +192,7 @@ class PixiSensor(CheckSensor):
 
     def _environment(self) -> dict[str, Any]:
         """Return the arguments of an ``Environment``."""
-        tables = arguments.check_environment(vars(self), complete=True, locate=self._beside_dag)
+        tables = arguments.check_environment(vars(self), locate=self._beside_dag)
         return {
             "path": None if tables else self._beside_dag(self.pixi_project_path or self.pixi_toml_path or "."),
             "name": self.environment,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from airflow.sdk import XComArg, conf
@@ -10,9 +10,10 @@ from airflow.sdk.definitions.mappedoperator import MappedOperator, OperatorParti
 
 from airflow_provider_sensors.errors import ConfigurationError
 from airflow_provider_sensors.hooks.status import StatusHook, require_status_hook
+from airflow_provider_sensors.mapping import Instance, checked_when_mapped
 from airflow_provider_sensors.sensors.base import CheckSensor
 from airflow_provider_sensors.statuses.check import StatusCheck
-from airflow_provider_sensors.statuses.condition import Condition, as_list
+from airflow_provider_sensors.statuses.condition import Condition
 from airflow_provider_sensors.waiting.deferrable import leaves, require_deferrable
 
 if TYPE_CHECKING:
@@ -59,9 +60,19 @@ class StatusSensor(CheckSensor):
 
     @classmethod
     def partial(cls, **kwargs: Any) -> OperatorPartial:
-        partial = super().partial(**kwargs)
-        partial.__class__ = _CheckedPartial
-        return partial
+        return checked_when_mapped(super().partial(**kwargs))
+
+    @classmethod
+    def check_mapped(cls, task: MappedOperator, instance: Instance) -> None:
+        """Do for an instance of a mapped sensor what ``__init__`` would have done."""
+        given = instance.given
+        if "target_status" in given:
+            _condition(given["target_status"], given.get("failure_status"), given.get("from_status"))
+        if "hook" in given:
+            arguments = require_status_hook(given["hook"]).constructor_arguments()
+            XComArg.apply_upstream_relationship(task, [value for _, value in leaves(arguments)])
+            if given["deferrable"]:
+                require_deferrable(given["hook"])
 
     @property
     def partition_keys(self) -> XComArg:
@@ -98,31 +109,3 @@ def _condition(target_status: Any, failure_status: Any, from_status: Any) -> Con
     condition = Condition.of(target_status=target_status, failure_status=failure_status, from_status=from_status)
     condition.require_distinct()
     return condition
-
-
-class _CheckedPartial(OperatorPartial):
-    """Airflow builds a mapped sensor only when it runs. This does for its hooks what ``__init__`` would have done."""
-
-    __slots__ = ()
-
-    def expand(self, **mapped_kwargs: Any) -> MappedOperator:
-        hooks = mapped_kwargs.get("hook")
-        return self._adopt(super().expand(**mapped_kwargs), hooks if isinstance(hooks, Sequence) else [])
-
-    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> MappedOperator:
-        listed = kwargs if isinstance(kwargs, Sequence) else []
-        hooks = [each["hook"] for each in listed if isinstance(each, Mapping) and "hook" in each]
-        return self._adopt(super().expand_kwargs(kwargs, strict=strict), hooks)
-
-    def _adopt(self, mapped: MappedOperator, hooks: Sequence[Any]) -> MappedOperator:
-        defaults = [getattr(holder, "default_args", {}) for holder in (mapped.task_group, mapped.dag)]
-        deferrable = next(
-            (given["deferrable"] for given in (self.kwargs, *defaults) if "deferrable" in given),
-            conf.getboolean("operators", "default_deferrable", fallback=False),
-        )
-        for hook in [*hooks, *as_list(self.kwargs.get("hook"))]:
-            arguments = require_status_hook(hook).constructor_arguments()
-            XComArg.apply_upstream_relationship(mapped, [value for _, value in leaves(arguments)])
-            if deferrable:
-                require_deferrable(hook)
-        return mapped

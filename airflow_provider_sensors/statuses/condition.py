@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import os
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from airflow_provider_sensors.mapping import is_late
 from airflow_provider_sensors.statuses.values import Unreadable, as_json, decode, encode, shown
 
 _WORDS: dict[str, object] = {"true": 1, "false": 0, "null": None, "none": None}
@@ -42,19 +42,14 @@ def as_list(statuses: Any) -> list[Any]:
 
 def plain_argument(name: str, given: Any) -> Any:
     """Return an argument's statuses as values that can be stored. Raises ``ValueError`` for what is no status."""
-    if given is None or _is_late(given):
+    if given is None or is_late(given):
         return given
-    values = [each if _is_late(each) else decode(encode(each)) for each in as_list(given)]
+    values = [each if is_late(each) else decode(encode(each)) for each in as_list(given)]
     if not values and name == "target_status":
         raise ValueError("target_status lists no status.")
     if unreadable := next((value for value in values if isinstance(value, Unreadable)), None):
         raise ValueError(f"{name}: {unreadable.why}.")
     return values
-
-
-def _is_late(given: object) -> bool:
-    """Say whether ``given`` is another task's result or a DAG's parameter, which is resolved with the templates."""
-    return hasattr(given, "resolve") and not isinstance(given, os.PathLike)
 
 
 class Condition:
@@ -70,7 +65,7 @@ class Condition:
     def of(cls, **arguments: Any) -> Condition:
         """Build the condition from a sensor's arguments, leaving out statuses that are yet to come from other tasks."""
         plain = {name: as_list(plain_argument(name, given)) for name, given in arguments.items()}
-        return cls({name: [encode(each) for each in listed if not _is_late(each)] for name, listed in plain.items()})
+        return cls({name: [encode(each) for each in listed if not is_late(each)] for name, listed in plain.items()})
 
     def require_distinct(self) -> None:
         """Raise ``ValueError`` if a status is listed under two names."""

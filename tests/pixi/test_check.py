@@ -161,7 +161,7 @@ def test_the_context_fills_what_the_arguments_leave():
         "partition_date": date(2026, 1, 4),
         "logical_date": datetime(2026, 1, 2, tzinfo=UTC),
         "dag_run": SimpleNamespace(conf={"a": 1}),
-        "params": {"day": date(2026, 1, 3)},
+        "params": {"day": date(2026, 1, 3), "left_out": object()},
         "ti": SimpleNamespace(task_id="wait"),
         "ts": object(),
     }
@@ -234,8 +234,8 @@ def test_a_missing_setting_fails_at_once(monkeypatch, options, message):
 
 def test_the_hosts_python_pixi_and_airflow_settings_stay_outside(monkeypatch):
     outer = {"PYTHONPATH": "/outer", "PIXI_ENVIRONMENT_NAME": "outer", "PIXI_PROJECT_MANIFEST": "/outer/pixi.toml"}
-    outer |= {"PIXI_LOCKED": "true", "AIRFLOW__CORE__FERNET_KEY": "outer", "CONDA_PREFIX": "/outer"}
-    for name, value in (outer | {"PIXI_IN_SHELL": "1", "ORDINARY": "kept"}).items():
+    outer |= {"AIRFLOW__CORE__FERNET_KEY": "outer", "CONDA_PREFIX": "/outer"}
+    for name, value in (outer | {"PIXI_IN_SHELL": "1", "PIXI_LOCKED": "true", "ORDINARY": "kept"}).items():
         monkeypatch.setenv(name, value)
     seen = result_of(environ)
     assert not outer.items() & {(name, str(value)) for name, value in seen.items()}

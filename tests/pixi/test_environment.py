@@ -63,12 +63,15 @@ def test_sensors_take_turns_to_install_a_project(channel, tmp_path):
     assert set(found) == {str(folder / ".pixi/envs/default")}
 
 
-def test_lock_modes(channel, tmp_path):
+def test_lock_modes(channel, tmp_path, monkeypatch):
     folder = project(tmp_path / "project", channel)
     prefix = Path(result_of(variable, pixi_project_path=folder))
     project(folder, channel, '[dependencies]\npython = "*"\ntool = "*"\n')
     with pytest.raises(ConfigurationError, match=r"lock.file not up-to-date"):
         result_of(variable, pixi_project_path=folder, lock_mode="locked")
+    monkeypatch.setenv("PIXI_LOCKED", "true")
+    with pytest.raises(ConfigurationError, match=r"lock.file not up-to-date"):
+        result_of(variable, pixi_project_path=folder)
     assert result_of(variable, pixi_project_path=folder, lock_mode="frozen") == str(prefix)
     assert not (prefix / "bin/tool").exists()
 
@@ -86,6 +89,14 @@ def test_pixi_runs_again_only_to_activate_with_changed_variables(channel, tmp_pa
 def test_an_environment_without_python_is_refused(channel, tmp_path):
     with pytest.raises(ConfigurationError, match="has no Python"):
         result_of(variable, pixi_project_path=project(tmp_path / "p", channel, '[dependencies]\ntool = "*"\n'))
+
+
+def test_too_old_a_python_is_refused(channel, tmp_path):
+    folder = project(tmp_path / "project", channel)
+    python = Path(result_of(variable, pixi_project_path=folder), "bin/python")
+    python.symlink_to(python.rename(python.with_name("python3.9")))
+    with pytest.raises(ConfigurationError, match=r"has python3\.9, and needs 3\.10 or newer"):
+        result_of(variable, pixi_project_path=folder)
 
 
 def test_the_manifest_of_a_folder_above_is_not_used(channel, tmp_path):

@@ -47,6 +47,7 @@ def test_match_specs(spec, entry):
         ("a.b[y,x]==1", {"version": "==1", "extras": ["x", "y"]}),
         ("a-b; os_name == 'posix'", {"version": "*", "env-markers": 'os_name == "posix"'}),
         ("a-b @ https://example.org/a.whl#sha256=1", {"url": "https://example.org/a.whl#sha256=1"}),
+        ("a-b @ file:///my%20packages/a", {"path": "/my packages/a"}),
         ("a-b @ git+ssh://git@example.org/a.git", {"git": "ssh://git@example.org/a.git"}),
         (
             "a-b @ git+https://example.org/a.git@v/1#egg=a&subdirectory=s",

@@ -21,7 +21,7 @@ def ready(**_):
     [
         ({}, "exactly one way.*Got none"),
         ({"pixi_project_path": "a", "pixi_toml_path": "b"}, "Got pixi_project_path and pixi_toml_path"),
-        ({"pixi_project_path": "a", "channels": ["c"]}, "Got pixi_project_path and channels"),
+        ({"pixi_project_path": "a", "dependencies": ["c"]}, "Got pixi_project_path and dependencies"),
         ({"pixi_project_path": "a", "lock_mode": "strict"}, "lock_mode must be"),
         ({"requirements": ["a"], "environment": "e"}, "not for inline"),
         ({"requirements": ["a b"]}, "Cannot read the requirement 'a b'"),
@@ -31,19 +31,42 @@ def ready(**_):
     ],
 )
 def test_refused(options, message):
-    with pytest.raises(ValueError, match=message):
-        PixiSensor(task_id="s", python_callable=ready, **options)
-    if options:  # A mapped sensor may get its environment from expand() or override().
-        with pytest.raises(ValueError, match=message):
-            PixiSensor.partial(task_id="s", python_callable=ready, **options)
-        with pytest.raises(ValueError, match=message):
-            task.pixi_sensor(**options)(ready)
+    named = {"task_id": "s", "python_callable": ready}
+    ways = [
+        lambda dag: PixiSensor(**named, **options),
+        lambda dag: PixiSensor.partial(**named, **options).expand(op_args=task(ready)()),
+        lambda dag: PixiSensor.partial(**named).expand(op_args=[[1], [2]], **{k: [v] for k, v in options.items()}),
+        lambda dag: PixiSensor.partial(**named).expand_kwargs([{"requirements": []}, options]),
+        lambda dag: task.pixi_sensor(**options)(ready).expand(key=[1]),
+        lambda dag: task.pixi_sensor(ready).override(**options).partial(other=1).expand_kwargs([{"key": 1}]),
+        lambda dag: dag.default_args.update(options) or task.pixi_sensor(ready).expand(key=[1]),
+    ]
+    for build in ways:
+        with DAG("dag") as dag, pytest.raises(ValueError, match=message):
+            build(dag)
+
+
+def test_another_task_may_name_a_mapped_sensors_environment():
+    with DAG("dag") as dag:
+        late = task(ready)()
+        PixiSensor.partial(task_id="a", python_callable=ready).expand(dependencies=late)
+        PixiSensor.partial(task_id="b", python_callable=ready).expand(dependencies=[["numpy"], late])
+        PixiSensor.partial(task_id="c", python_callable=ready).expand_kwargs(late)
+        PixiSensor.partial(task_id="d", python_callable=ready).expand_kwargs([late])
+    assert dag.get_task("ready").downstream_task_ids == set("abcd")
+
+
+def test_defaults_for_inline_environments_leave_a_project_alone():
+    with DAG("dag", default_args={"channels": ["c"], "platforms": ["linux-64"], "pypi_dependencies": []}):
+        sensor = PixiSensor(task_id="s", python_callable=ready, pixi_project_path="/p", env_vars={"A": Path("/a")})
+    job = sensor.make_check({}).job
+    assert (job["environment"]["path"], job["environment"]["inline"], job["env_vars"]["A"]) == ("/p", None, "/a")
 
 
 def test_a_mapped_sensor_has_its_callable_checked_and_keeps_its_id():
     with DAG("dag"):
         with pytest.raises(ValueError, match="cannot be a lambda"):
-            PixiSensor.partial(task_id="s", python_callable=lambda: True)
+            PixiSensor.partial(task_id="t", python_callable=lambda: True).expand(pixi_project_path=["a"])
         plain = PixiSensor.partial(task_id="s", python_callable=ready).expand(pixi_project_path=["a"])
         decorated = task.pixi_sensor(requirements=[])(ready).expand(key=[1]).operator
     assert plain.unmap({"pixi_project_path": "a"}).task_id == "s"
@@ -51,7 +74,9 @@ def test_a_mapped_sensor_has_its_callable_checked_and_keeps_its_id():
 
 
 @pytest.mark.parametrize("argument", ["requirements", "pypi_dependencies"])
-@pytest.mark.parametrize("value", ["requirements.txt", ["b", "requirements.txt"], [Path("requirements.txt")]])
+@pytest.mark.parametrize(
+    "value", ["requirements.txt", ["b  # as in old.txt", "requirements.txt"], [Path("requirements.txt")]]
+)
 def test_a_requirements_file_is_never_taken_for_a_package(tmp_path, argument, value):
     (tmp_path / "requirements.txt").write_text("a>=1\nb\n")
     with DAG("dag") as dag:
@@ -96,7 +121,8 @@ def test_templates_references_and_harmless_names_are_accepted():
     with DAG("dag") as dag:
         first = task(ready)()
         PixiSensor(task_id="a", python_callable=ready, pixi_project_path="p", lock_mode="{{ params.mode }}")
-        PixiSensor(task_id="b", python_callable="m:f", requirements=first, op_kwargs={"x": first})
+        PixiSensor(task_id="d", python_callable=ready, requirements="{# none #}", lock_mode=dag.param("mode", ""))
+        PixiSensor(task_id="b", python_callable="1-m:f", requirements=first, op_kwargs={"x": first})
         PixiSensor(
             task_id="c",
             python_callable=ready,
@@ -107,7 +133,7 @@ def test_templates_references_and_harmless_names_are_accepted():
             deferrable=True,
         )
     assert copy.deepcopy(dag).get_task("b").upstream_task_ids == {"ready"}
-    assert len(DagSerialization.to_dict(dag)["dag"]["tasks"]) == 4
+    assert len(DagSerialization.to_dict(dag)["dag"]["tasks"]) == 5
 
 
 def test_the_decorator():
@@ -139,9 +165,10 @@ def test_the_decorator():
     assert DagSerialization.to_dict(dag)
 
 
-def test_the_decorator_refuses_a_function_before_it_is_mapped():
-    with pytest.raises(ValueError, match="uses 'copy' from its module"):
+def test_the_decorator_refuses_a_function_when_it_is_mapped():
+    @task.pixi_sensor(requirements=[])
+    def needs_the_module(key):
+        return copy.copy(key)
 
-        @task.pixi_sensor(requirements=[])
-        def needs_the_module(key):
-            return copy.copy(key)
+    with DAG("dag"), pytest.raises(ValueError, match="uses 'copy' from its module"):
+        needs_the_module.expand(key=[1])

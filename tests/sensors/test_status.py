@@ -256,6 +256,11 @@ def test_a_hook_that_the_triggerer_cannot_import_is_refused_only_if_deferred(bui
         build(Local("x"))
 
 
+def test_a_mapped_sensors_statuses_are_checked_when_the_dag_is_parsed():
+    with DAG("d"), pytest.raises(ValueError, match="both a target_status and a failure_status"):
+        over_targets(MemoryHook("x"), failure_status="b")
+
+
 @WAYS
 def test_a_task_whose_result_the_hook_uses_is_upstream(build):
     with DAG("d"):
