@@ -6,6 +6,7 @@ from collections import Counter
 from itertools import islice
 from typing import Any
 
+import msgspec
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors.changes.host import Host
@@ -84,7 +85,8 @@ class ChangeCheck(Check):
     def _obey(self, cursor: Cursor, commands: list[Command]) -> None:
         for command in commands:
             self._log.info("Taking up an operator's command: %s", command.action)
-            inbox.apply(cursor, command, self._host.now())
+            keys = [*command.keys, *filter(None, map(self._hook.key_of, command.names))]
+            inbox.apply(cursor, msgspec.structs.replace(command, keys=keys, names=[]), self._host.now())
 
     def _report_lost_cursor(self) -> None:
         lost = "This task has run before, but its cursor is gone. Airflow deletes it while no DAG names its asset."

@@ -84,6 +84,10 @@ class ChangeHook(SourceHook):
             return bool(self.read())
         return (self._cheap_version() or _digest(self._entries())) != version
 
+    def key_of(self, name: str) -> str | None:
+        """Return the partition of an entry, or None if it is in none."""
+        return name
+
     def recall(self, memory: Memory, wanted: Callable[[str], bool]) -> Iterable[Change]:
         """Return, with ``before`` equal to ``after``, the known entries of the wanted partitions, to deliver again."""
         known = self.tracked(memory)

@@ -100,10 +100,12 @@ class ChecksumHook(ChangeHook):
     def changed(self, version: str | None) -> bool:
         return version is None or self._scanner.changed(version, time.time())
 
+    def key_of(self, name: str) -> str | None:
+        return self.partitioner.key_if_any(name) if self.partitioner else name
+
     def recall(self, memory: Memory, wanted: Callable[[str], bool]) -> Iterable[Change]:
         for name, checksum in self.tracked(memory).items():
-            key = self.partitioner.key_if_any(name) if self.partitioner else name
-            if key is not None and wanted(key):
+            if (key := self.key_of(name)) is not None and wanted(key):
                 yield Change(name, checksum, checksum, key)
 
     @classmethod

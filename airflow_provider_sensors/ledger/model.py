@@ -141,6 +141,8 @@ class Command(msgspec.Struct, omit_defaults=True):
     keys: list[str] = []
     pattern: str | None = None
     quarantined: bool = False
+    #: For ``retry``, entries whose partitions are meant. Only the sensor has the hook that tells those.
+    names: list[str] = []
     #: For ``import``.
     backup: Ref | None = None
     #: Set by the inbox; it rises with each command.

@@ -20,7 +20,7 @@ from airflow_provider_sensors.operations.overview import in_words
 from airflow_provider_sensors.operations.reading import Reading
 from airflow_provider_sensors.operations.sensor import Sensor
 from airflow_provider_sensors.operations.snapshots import has_own_snapshot
-from airflow_provider_sensors.operations.story import lacks_partition, locate
+from airflow_provider_sensors.operations.story import locate
 from airflow_provider_sensors.plain import xcom_problem
 
 Action = Literal["retry", "dismiss"]
@@ -47,8 +47,10 @@ def act(
             raise Refused("Nothing is quarantined.")
         if pattern:
             _require_match(sensor, reading, action, pattern)
-        chosen = (_key_to(sensor, action, name, rows) for name, rows in locate(sensor, reading, keys).items())
-        return Command(action, list(dict.fromkeys(chosen)), pattern, quarantined)
+        chosen = [_row_to(action, name, rows) for name, rows in locate(sensor, reading, keys).items()]
+        known = dict.fromkeys(row.key for row in chosen if not _lacks_partition(sensor, row))
+        names = [row.key for row in chosen if _lacks_partition(sensor, row)]
+        return Command(action, list(known), pattern, quarantined, names)
 
     return _post(sensor, sensor.read(checked))
 
@@ -118,7 +120,7 @@ def _post(sensor: Sensor, command: Command, document: bytes | None = None) -> st
 
 def _require_match(sensor: Sensor, reading: Reading, action: Action, pattern: str) -> None:
     test, states = inbox.selector(Command(action, pattern=pattern)), ACTS_ON[action]
-    rows = (row for row in standings(reading, states, Match(test)) if not lacks_partition(sensor, row))
+    rows = (row for row in standings(reading, states, Match(test)) if not _lacks_partition(sensor, row))
     if any(test(row.key) for row in rows):
         return
     if "done" in states and (sensor.partitioned or has_own_snapshot(reading.cursor)):
@@ -128,13 +130,16 @@ def _require_match(sensor: Sensor, reading: Reading, action: Action, pattern: st
     raise Refused(f"No key that is {_either(action)} matches {pattern!r}.")
 
 
-def _key_to(sensor: Sensor, action: Action, name: str, rows: list[Standing]) -> str:
+def _row_to(action: Action, name: str, rows: list[Standing]) -> Standing:
     if (usable := next((row for row in rows if row.state in ACTS_ON[action]), None)) is None:
         state = rows[0].state.replace("_", " ")
         raise Refused(f"{name!r} is {state} ({rows[0].why}). To {action} a key, it must be {_either(action)}.")
-    if lacks_partition(sensor, usable) and sensor.load_hook() is None:
-        raise Refused(f"Only the DAG file can tell the partition of {name!r}. Give its key as the pattern.")
-    return usable.key
+    return usable
+
+
+def _lacks_partition(sensor: Sensor, row: Standing) -> bool:
+    """Say whether ``row`` has the name of an entry where its key should be, as nothing at hand tells its partition."""
+    return sensor.partitioned and row.state == "done" and not (row.delivery or row.names)
 
 
 def _either(action: Action) -> str:

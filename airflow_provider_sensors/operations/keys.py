@@ -145,7 +145,10 @@ def _waiting(reading: Reading, match: Match) -> Iterator[Standing]:
     for item in _items(reading, state.following, match):
         yield _queued(reading, item, "waiting", f"{item.change}; it follows the run that has its key")
     for item in _items(reading, state.waiting, match):
-        yield _queued(reading, item, "waiting", f"{item.change}; not delivered yet")
+        why = "not delivered yet"
+        if item.due > now:
+            why = f"held for {duration(item.due - now)} more, as an earlier run's task may still be running"
+        yield _queued(reading, item, "waiting", f"{item.change}; {why}")
 
 
 def _settling(reading: Reading, match: Match) -> Iterator[Standing]:

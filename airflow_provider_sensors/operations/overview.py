@@ -75,6 +75,7 @@ def in_words(command: Command) -> str:
         return f"reset to {command.action}"
     if command.action == "import":
         return "import a backup"
-    named = [repr(key) for key in command.keys[:3]] + [f"{len(command.keys) - 3:,} more"] * (len(command.keys) > 3)
+    named = [*map(repr, command.keys), *(f"the partition of {name!r}" for name in command.names)]
+    named[3:] = [f"{len(named) - 3:,} more"] * (len(named) > 3)
     named += [f"the keys that match {command.pattern!r}"] * bool(command.pattern)
     return f"{command.action} {', '.join(named + ['all that is quarantined'] * command.quarantined)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +17,7 @@ from airflow_provider_sensors.changes.host import Host
 from airflow_provider_sensors.errors import CursorError, PassingFault
 from airflow_provider_sensors.ledger.cursor import Cursor
 from airflow_provider_sensors.ledger.delivering import Run
+from airflow_provider_sensors.ledger.model import Delivery
 from airflow_provider_sensors.ledger.storage import HEAD, Store
 from airflow_provider_sensors.operations.catalog import LIVE
 from airflow_provider_sensors.operations.dag_file import load_task
@@ -56,18 +58,28 @@ class _Overlay:
 class _Host(Host):
     sends_metrics = False
     ran_before = False
+    run_end: Callable[[Delivery], float | None]
 
     def had_cursor(self) -> bool:
         return self.ran_before
 
+    def ended_at(self, delivery: Delivery) -> float | None:
+        return self.run_end(delivery)
 
-def preview(sensor: Sensor, task: ChangeSensor, run_id: str, ran_before: bool = False) -> Preview:
+
+def preview(
+    sensor: Sensor,
+    task: ChangeSensor,
+    run_id: str,
+    ran_before: bool = False,
+    run_end: Callable[[Delivery], float | None] = lambda delivery: None,
+) -> Preview:
     """Look as ``task``, whose templates have been filled in, would in the run ``run_id``."""
 
     def look(_: object) -> Preview:
         run = Run(sensor.dag_id, sensor.task_id, run_id, work_of(task, task.done_when))
         host, head = _Host(_Overlay(sensor.store), sensor.runs, run), sensor.store.get(HEAD)
-        host.ran_before = ran_before
+        host.ran_before, host.run_end = ran_before, run_end
         try:
             with contextlib.closing(task.check_on(host)) as check:
                 found = check.look(task.new_wait())
@@ -109,5 +121,10 @@ def preview_from_file(sensor: Sensor, session: Session, run: str | None = None) 
         ) from error
     succeeded = select(TaskInstance.id).filter_by(dag_id=sensor.dag_id, task_id=sensor.task_id, state="success")
     ran_before = session.scalar(succeeded.limit(1)) is not None
+
+    def run_end(delivery: Delivery) -> float:
+        ended = session.scalar(select(DagRun.end_date).filter_by(dag_id=delivery.dag_id, run_id=delivery.run_id))
+        return (ended or datetime.now(UTC)).timestamp()
+
     # A run that has had its batch would be given that again.
-    return preview(sensor, task, ti.run_id if ti.state in LIVE else "preview", ran_before)
+    return preview(sensor, task, ti.run_id if ti.state in LIVE else "preview", ran_before, run_end)

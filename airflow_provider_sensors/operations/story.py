@@ -23,7 +23,7 @@ from airflow_provider_sensors.operations.times import age
 
 _MOST_DELIVERIES = 20
 _NO_DELIVERY = "no delivery is on record: it was in the baseline, called for none, was dismissed, or was done long ago"
-_NEEDS_DAG_FILE = "Only `airflow sensors`, where it has the DAG file, knows a partition with no delivery on record."
+_NEEDS_DAG_FILE = "Without the DAG file, a partition with no delivery on record is known only by its entries' names."
 
 
 class Story(NamedTuple):
@@ -53,11 +53,6 @@ def locate(sensor: Sensor, reading: Reading, asked: Collection[str]) -> dict[str
     # An entry may be done while its partition has work for another one.
     work = _listed(reading, {row.key for name, row in done.items() if row.key != name}, OPEN_STATES)
     return found | {name: work.get(row.key) or [row] for name, row in done.items()}
-
-
-def lacks_partition(sensor: Sensor, row: Standing) -> bool:
-    """Say whether ``row`` has the name of an entry where its key should be, as nothing at hand tells its partition."""
-    return sensor.partitioned and row.state == "done" and not (row.delivery or row.names)
 
 
 def _listed(reading: Reading, asked: Collection[str], states: Collection[str]) -> dict[str, list[Standing]]:

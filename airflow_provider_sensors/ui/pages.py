@@ -19,7 +19,7 @@ from airflow_provider_sensors.operations.keys import OPEN_STATES, STATES, Match,
 from airflow_provider_sensors.operations.overview import Health, Overview, overview
 from airflow_provider_sensors.operations.reading import Batch, Reading
 from airflow_provider_sensors.operations.sensor import Sensor
-from airflow_provider_sensors.operations.story import lacks_partition, story
+from airflow_provider_sensors.operations.story import story
 from airflow_provider_sensors.operations.times import age, timestamp
 from airflow_provider_sensors.plain import one_line
 from airflow_provider_sensors.ui.plugin import AIRFLOW_ROOT, ROOT
@@ -109,7 +109,7 @@ def _run_url(delivery: Delivery) -> str:
 
 
 _templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
-_templates.globals.update(url=url, run_url=_run_url, lacks_partition=lacks_partition)
+_templates.globals.update(url=url, run_url=_run_url)
 _templates.globals.update(ROOT=ROOT, AIRFLOW_ROOT=AIRFLOW_ROOT, ACTS_ON=ACTS_ON, TABS=_TABS)
 _templates.filters.update(age=age, timestamp=timestamp, number="{:,}".format, line=one_line)
 

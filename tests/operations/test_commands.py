@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from airflow_provider_sensors import ChangeSensor
+from airflow_provider_sensors import ChangeSensor, ChecksumDiffSensor
 from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.operations import commands
 from airflow_provider_sensors.operations.errors import Refused
@@ -65,9 +65,13 @@ def test_a_partition_is_retried_by_key_name_or_pattern(tiles, asked, key):
     assert keys(tiles.poke()) == [key]
 
 
-def test_a_name_whose_partition_cannot_be_told_is_refused_with_the_way_on(tiles):
-    with pytest.raises(Refused, match=r"partition of 'old\.laz'.*its key as the pattern"):
-        commands.act(tiles.seen(partitioned=True), "retry", ["old.laz"])
+def test_without_the_dag_file_the_sensor_finds_the_whole_partition_of_an_entry(tmp_path):
+    (manifest := tmp_path / "tiles.md5").write_text("".join(f"{'a' * 32}  {n}\n" for n in ("a.laz", "a.tif", "b.laz")))
+    tiles = Operated(ChecksumDiffSensor(task_id="s", manifest=manifest, partition_key=r"(\w)\.", first_run="baseline"))
+    tiles.poke()
+    assert commands.act(tiles.seen(partitioned=True), "retry", ["a.tif"]) == "retry the partition of 'a.tif'"
+    (item,) = tiles.poke()
+    assert (item["partition_key"], [entry["name"] for entry in item["entries"]]) == ("a", ["a.laz", "a.tif"])
 
 
 @pytest.mark.parametrize("asked", [{"keys": ["old"]}, {"keys": ["old.laz"]}, {"pattern": "o*"}])

@@ -6,6 +6,7 @@ import pytest
 
 import airflow_provider_sensors
 from airflow_provider_sensors import ChangeHook, ChangeSensor, FileRequestSensor
+from airflow_provider_sensors.changes.host import Host
 from airflow_provider_sensors.hooks.files_listing import COARSE_TICK, File
 from airflow_provider_sensors.operations import commands, snapshots
 from airflow_provider_sensors.operations.keys import Match, standings
@@ -174,3 +175,15 @@ def test_a_kind_of_snapshot_names_no_code_and_its_deliveries_still_show(monkeypa
     harness.finish()
     assert harness.states("done") == {}
     assert harness.told("good").standings[0].why == "added; its work succeeded"
+
+
+def test_a_change_that_waits_for_an_earlier_runs_task_to_stop_says_so(monkeypatch):
+    monkeypatch.setattr(Host, "ended_at", lambda host, delivery: host.now())
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source := {"a": "1"}), max_attempts=1))
+    harness.poke()
+    harness.finish(failed=["a"])
+    harness.poke()
+    source["a"] = "2"
+    assert harness.poke() == []
+    (row,) = harness.told("a").standings
+    assert (row.state, "held for" in row.why) == ("waiting", True), row.why

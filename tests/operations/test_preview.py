@@ -1,4 +1,5 @@
 import copy
+import time
 from unittest import mock
 
 import pytest
@@ -40,3 +41,11 @@ def test_it_sends_no_metrics(harness):
         assert not stats.mock_calls
         harness.poke()
         assert stats.mock_calls
+
+
+def test_a_key_that_is_held_for_its_task_to_stop_is_not_promised(harness, source):
+    harness.finish(failed=["busy"])
+    source["busy"] = "2"
+    for ago, expected in ((0, ["queued"]), (3600, ["busy", "queued"])):
+        found = preview(harness.seen(), harness.sensor, "next", run_end=lambda _, ago=ago: time.time() - ago)
+        assert sorted(item["partition_key"] for item in found.items) == expected

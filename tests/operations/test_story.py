@@ -33,7 +33,7 @@ def test_the_dag_file_tells_the_partitions_of_a_baseline(tiles, asked):
 
 def test_without_the_dag_file_a_baseline_is_known_by_its_names(tiles):
     assert "no delivery is on record" in stands(tiles, "old.laz", partitioned=True)[2]
-    with pytest.raises(Unknown, match=r"Near matches: 'old\.laz'.*where it has the DAG file"):
+    with pytest.raises(Unknown, match=r"Near matches: 'old\.laz'.*Without the DAG file"):
         tiles.told("old", partitioned=True)
 
 

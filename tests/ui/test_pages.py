@@ -31,6 +31,11 @@ def test_outside_text_stays_text_and_a_button_names_its_key_exactly():
     assert parse_qs(urlsplit(html.unescape(action)).query) == {"target": [ODD]}
 
 
+def test_an_entry_whose_partition_only_the_sensor_knows_has_a_retry_button():
+    partitioned = looked({"a/1": "1"}, first_run="baseline").seen(partitioned=True)
+    assert "/retry?state=done&amp;target=a%2F1" in pages.sensor(partitioned, pages.View(state="done"), True, None)
+
+
 def test_pages_cover_every_key_once():
     harness = looked(source := {f"{n:03}": "1" for n in range(150)}, max_items=70)
     texts = [shown(harness, page=page) for page in (1, 2, 3)]
