@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from airflow_provider_sensors.hooks.files_listing import File, Listing
+    from airflow_provider_sensors.hooks.files_local import LocalFolder
     from airflow_provider_sensors.hooks.files_reader import Reader
+    from airflow_provider_sensors.hooks.files_remote import RemoteFolder
     from airflow_provider_sensors.request_files.patterns import Pattern
 
 
@@ -53,10 +55,20 @@ class FileRequestHook(ChangeHook):
         return Pattern.parse(self.pattern)
 
     @cached_property
+    def _folder(self) -> LocalFolder | RemoteFolder:
+        if self._storage.is_local:
+            from airflow_provider_sensors.hooks.files_local import LocalFolder
+
+            return LocalFolder(self._storage)
+        from airflow_provider_sensors.hooks.files_remote import RemoteFolder
+
+        return RemoteFolder(self._storage)
+
+    @cached_property
     def _reader(self) -> Reader:
         from airflow_provider_sensors.hooks.files_reader import Reader
 
-        return Reader(self._storage, self.parse, self.schema)
+        return Reader(self._folder, self.parse, self.schema)
 
     @property
     def source(self) -> str:
@@ -66,14 +78,14 @@ class FileRequestHook(ChangeHook):
         return Folder(self._storage.path, self._pattern.descends) if self._storage.is_local else None
 
     def close(self) -> None:
-        vars(self).pop("_reader", None)
-        vars(self).pop("_storage", None)
+        for name in "_reader", "_folder", "_storage":
+            vars(self).pop(name, None)
 
     def _list(self) -> tuple[Listing, int]:
         from airflow_provider_sensors.hooks.files_listing import digest
 
         started = time.monotonic()
-        listing = self._reader.folder.listing(self._pattern)
+        listing = self._folder.listing(self._pattern)
         listing.seconds = time.monotonic() - started
         return listing, (listing.checksum() + digest(self._pattern.alternatives)) % 2**64
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 import msgspec
 from xxhash import xxh3_64_intdigest
 
@@ -70,11 +68,10 @@ def why_unreadable(error: Exception) -> str:
     return f"it cannot be read: {describe_error(error)}"
 
 
-@dataclass
-class Listing:
-    rows: list[bytes] = field(default_factory=list)
+class Listing(msgspec.Struct):
+    rows: list[bytes] = []
     #: Files that cannot be looked at, and folders (ending in "/"), with the cause. What they held is not gone.
-    unreadable: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = {}
     #: How long it took.
     seconds: float = 0
 

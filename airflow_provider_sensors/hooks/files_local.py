@@ -116,10 +116,8 @@ class LocalFolder:
 
     def still_for(self, file: File) -> float:
         """Return for how many seconds the file had surely been as it was listed. On a share, that is not known."""
-        found = self._stat(file)
-        if found is None or found.st_dev not in self._own_devices:
-            return 0
-        return max(0, self._listed_at - file.changed / 10**9 - file.tick)
+        age = self._listed_at - file.changed / 10**9 - file.tick
+        return age if age > 0 and (found := self._stat(file)) and found.st_dev in self._own_devices else 0
 
     @cached_property
     def _own_devices(self) -> set[int]:

@@ -11,14 +11,14 @@ from xxhash import xxh3_64_hexdigest
 
 from airflow_provider_sensors.hooks.files_listing import File, Marks, digest, why_unreadable
 from airflow_provider_sensors.hooks.files_local import LocalFolder
-from airflow_provider_sensors.hooks.files_remote import RemoteFolder
-from airflow_provider_sensors.hooks.storage import Storage
 from airflow_provider_sensors.plain import one_line
 from airflow_provider_sensors.request_files import parsing, schemas
 from airflow_provider_sensors.request_files.errors import BadRequest, Unfinished
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+    from airflow_provider_sensors.hooks.files_remote import RemoteFolder
 
 
 class Reading(NamedTuple):
@@ -37,9 +37,8 @@ class Reading(NamedTuple):
 
 
 class Reader:
-    def __init__(self, storage: Storage, parse: bool, schema: type[BaseModel] | None) -> None:
-        self.folder = LocalFolder(storage) if storage.is_local else RemoteFolder(storage)
-        self.parse, self._schema = parse, schema
+    def __init__(self, folder: LocalFolder | RemoteFolder, parse: bool, schema: type[BaseModel] | None) -> None:
+        self.folder, self.parse, self._schema = folder, parse, schema
 
     @cached_property
     def rules(self) -> int:
@@ -79,12 +78,11 @@ class Reader:
             request = parsing.parse_request(file.name, content)
             # Of the values, not the bytes: a last newline, or another editor's line ends, is no new request.
             plain = msgspec.json.encode(request)
-            if self._schema:
-                request = schemas.validated(self._schema, plain)
+            request, size = schemas.validated(self._schema, plain) if self._schema else (request, len(plain))
         except BadRequest as error:
             whole = whole and not isinstance(error, Unfinished)
             return Reading(problem=one_line(str(error)), whole=whole, weight=file.size)
-        return Reading(xxh3_64_hexdigest(plain), request, whole=whole, weight=max(file.size, len(plain)))
+        return Reading(xxh3_64_hexdigest(plain), request, whole=whole, weight=max(file.size, size))
 
 
 def unread_fingerprint(file: File) -> str:

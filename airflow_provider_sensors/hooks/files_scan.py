@@ -157,9 +157,7 @@ class FolderScan:
                 due.append(each)
             else:
                 self._wait_for(each)
-        if any(each.file.tick == FINE_TICK and each.pending.since == self._now for each in due):
-            # Once the tick in which a file was listed is over, any further write shows in its stamp.
-            time.sleep(max(0, self._listed + FINE_TICK - time.monotonic()))
+        self._let_the_tick_end(due)
         # Reading for less time than the listing took would make a backlog cost mostly listings.
         deadline = time.monotonic() + max(READ_SECONDS, 2 * self._listing.seconds)
         weight = done = 0
@@ -172,6 +170,13 @@ class FolderScan:
             for each, reading in zip(batch, self._reader.read([each.file for each in batch]), strict=True):
                 weight += reading.weight
                 self._judge(each, reading)
+
+    def _let_the_tick_end(self, due: list[_Open]) -> None:
+        """Once the tick in which a file was written is over, any further write shows in its stamp."""
+        left = self._listed + FINE_TICK - time.monotonic()
+        new = (each.file for each in reversed(due) if each.file.tick == FINE_TICK and each.pending.since == self._now)
+        if left > 0 and not all(map(self._reader.folder.still_for, new)):
+            time.sleep(left)
 
     def _has_settled(self, each: _Open) -> bool:
         if self._settle_time and each.pending.since == self._now:

@@ -16,7 +16,8 @@ from airflow_provider_sensors.request_files.errors import BadRequest, Unfinished
 MAX_FILE_BYTES = 1 << 20
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 # tomllib takes quadratic time and memory over the parts of one dotted key.
-_ENDLESS_TOML_KEY = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){64}"""
+_TOML_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
+_ENDLESS_TOML_KEY = rf"(?m)(?:^|[\[{{,])(?:{_TOML_KEY_PART}){{{MAX_DEPTH}}}"
 
 
 def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

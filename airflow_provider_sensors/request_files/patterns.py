@@ -16,6 +16,8 @@ _TEMPORARY = (
     r".*(?:~|\.(?:te?mp|part|partial|filepart|crdownload|download|swp|_COPYING_))\Z"
     r"|\#.*\#\Z|(?:Thumbs\.db|desktop\.ini)\Z"
 )
+#: Each ``{a,b}`` in a pattern doubles its choices.
+MAX_CHOICES = 1024
 _FLAGS = re.IGNORECASE | re.DOTALL
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
@@ -66,10 +68,15 @@ _shared = functools.lru_cache(maxsize=256)(Pattern)
 
 
 def _choices(text: str) -> list[str]:
-    if not (found := _CHOICE.search(text)):
-        return [text]
-    head, tail = text[: found.start()], text[found.end() :]
-    return [choice for option in found[1].split(",") for choice in _choices(head + option + tail)]
+    done, waiting = [], [text]
+    while waiting:
+        if found := _CHOICE.search(choice := waiting.pop()):
+            waiting += [choice[: found.start()] + option + choice[found.end() :] for option in found[1].split(",")]
+        else:
+            done.append(choice)
+        if len(done) + len(waiting) > MAX_CHOICES:
+            raise ConfigurationError(f"The pattern {text!r} has more than {MAX_CHOICES:,} choices. Use '*' or '[ab]'.")
+    return done
 
 
 def _segments(text: str) -> tuple[str, ...]:

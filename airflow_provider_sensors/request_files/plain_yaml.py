@@ -15,6 +15,8 @@ import yaml
 from airflow_provider_sensors.plain import MAX_DEPTH
 from airflow_provider_sensors.request_files.errors import BadRequest
 
+#: libyaml compares each ``%TAG`` line with all the others.
+MAX_TAG_LINES = 1000
 _CONSTANTS = {
     spelling: value
     for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
@@ -37,6 +39,8 @@ def load(text: str, max_size: int) -> Any:
     :raises ValueError: If the text is not YAML.
     :raises RecursionError: If it is nested too deep.
     """
+    if text.count("%TAG") > MAX_TAG_LINES:
+        raise BadRequest(f"it has more than {MAX_TAG_LINES:,} %TAG lines")
     try:
         documents = [document for document in _Reader(text, max_size).documents() if document is not None]
     except yaml.MarkedYAMLError as error:

@@ -6,30 +6,44 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from airflow_provider_sensors.request_files.errors import BadRequest
 from airflow_provider_sensors.request_files.parsing import fit_for_xcom
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
+    from pydantic import BaseModel, ValidationError
 
+#: Defaults can make a request much larger than its file.
+MAX_VALIDATED_BYTES = 8 << 20
 _SHOWN_ERRORS = 5
+#: pydantic describes all errors or none, at over a kilobyte each.
+_DESCRIBED_ERRORS = 50_000
 
 
-def validated(schema: type[BaseModel], request: bytes) -> Any:
-    """Return the JSON ``request`` as the model gives it back, under the names by which the model reads it."""
+def validated(schema: type[BaseModel], request: bytes) -> tuple[Any, int]:
+    """Return the JSON ``request`` as the model gives it back, under the names by which it reads it; and its size."""
     from pydantic import ValidationError
 
     try:
         # From JSON, not from Python values, so that a strict model accepts a date that is written as text.
         result = schema.model_validate_json(request).model_dump(mode="json", by_alias=True)
     except ValidationError as error:
-        # Not str(error): that quotes the values, which may be private.
-        faults = [f"{'.'.join(map(str, fault['loc'])) or 'request'}: {fault['msg']}" for fault in error.errors()]
-        more = f"; and {len(faults) - _SHOWN_ERRORS} more" if len(faults) > _SHOWN_ERRORS else ""
-        raise BadRequest(f"it does not fit {schema.__name__}: {'; '.join(faults[:_SHOWN_ERRORS])}{more}") from None
+        raise BadRequest(f"it does not fit {schema.__name__}: {_faults(error)}") from None
     except Exception as error:  # A validator that trips over one file must not stop the others.
         raise BadRequest(f"{schema.__name__} raised {type(error).__name__}: {error}") from None
-    return fit_for_xcom(result)
+    if (size := len(msgspec.json.encode(fit_for_xcom(result)))) > MAX_VALIDATED_BYTES:
+        raise BadRequest(f"{schema.__name__} makes it larger than {MAX_VALIDATED_BYTES:,} bytes")
+    return result, size
+
+
+def _faults(error: ValidationError) -> str:
+    """Not ``str(error)``: that quotes the values, which may be private."""
+    if (count := error.error_count()) > _DESCRIBED_ERRORS:
+        return f"{count:,} values are wrong or missing"
+    shown = error.errors(include_url=False, include_input=False)[:_SHOWN_ERRORS]
+    faults = [f"{'.'.join(map(str, fault['loc'])) or 'request'}: {fault['msg']}" for fault in shown]
+    return "; ".join(faults) + (f"; and {count - len(shown)} more" if count > len(shown) else "")
 
 
 def rules_of(schema: type[BaseModel]) -> str:

@@ -5,6 +5,7 @@ Each poke opens the cursor and lists the source anew. Between pokes ours keeps i
 as in poke mode, and the peer keeps its S3 client. The rows for a new process keep nothing.
 """
 
+import compileall
 import json
 import os
 import pickle
@@ -18,7 +19,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import airflow_provider_sensors
 from airflow_provider_sensors import FileRequestSensor
+from airflow_provider_sensors.hooks.storage import Storage
 from airflow_provider_sensors.testing import SensorHarness
 from tests.benchmarks.measure import Row, interleaved
 from tests.benchmarks.peer import Peer, run_request
@@ -141,6 +144,7 @@ class Race:
 
     def cold(self, folder: str) -> Row:
         assert self.harness.poke() == []  # Settles the last run, which another process would not know.
+        compileall.compile_dir(airflow_provider_sensors.__path__[0], quiet=1)  # As installing a wheel does.
         command, store = [sys.executable, "-c", COLD_POKE, folder], pickle.dumps(dict(self.harness.store))
         ours, peer = [], []
         for _ in range(3 if self.count <= 10_000 else 1):
@@ -164,7 +168,7 @@ def on_disk(count: int, layout: str) -> Iterator[Row]:
         pattern = "**/*.json" if nested else "*.json"
         race = Race(f"{count:,} files{layout}", count, write, folder_peer(folder, nested), path=folder, pattern=pattern)
         yield race.backlog()
-        yield race.idle(2 if count >= 10_000 and not layout else 1)
+        yield race.idle(2 if count >= 10_000 and "long" not in layout else 1)
         yield from map(race.changed, sorted({1, count // 100}) if count <= 10_000 else [count // 100])
         if count == 10_000:
             yield race.floor(folder)
@@ -182,7 +186,23 @@ def in_bucket(s3: S3Server, count: int) -> Iterator[Row]:
         list(pool.map(write, range(count)))
     place = {"path": f"s3://{bucket}", "conn_id": s3.conn_id}
     race = Race(f"{count:,} objects in S3", count, write, bucket_peer(s3, bucket), **place)
+    race.rounds = 5
     yield from (race.backlog(), race.idle(1), race.changed(max(count // 100, 1)))
+    if count < 1_000:
+        yield download_floor(s3, bucket, race)
+
+
+def download_floor(s3: S3Server, bucket: str, race: Race) -> Row:
+    """The least that a backlog costs through Airflow's object storage: it lists nothing, and parses nothing."""
+    keys = [f"{bucket}/request-{number}.json" for number in range(race.count)]
+
+    def check(bodies, runs):
+        assert len(set(bodies)) == len(runs) == race.count and all(map(json.loads, bodies))
+
+    with Storage(f"s3://{bucket}", s3.conn_id).open() as (store, _):
+        sides = lambda: store.cat_ranges(keys, 0, 1000, batch_size=8), bucket_peer(s3, bucket).tick
+        times = interleaved(*sides, check=check, rounds=1)
+    return Row(f"{race.label}: floor, a bare download of each", *times)
 
 
 def noticed(mode: str) -> Row:

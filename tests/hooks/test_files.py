@@ -2,12 +2,13 @@ import errno
 import os
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.hooks import files_local, files_scan, files_snapshot
+from airflow_provider_sensors.hooks import files_listing, files_local, files_scan, files_snapshot
 from airflow_provider_sensors.hooks.files import FileRequestHook
 from airflow_provider_sensors.hooks.files_listing import decode_row, encode_row
 from airflow_provider_sensors.hooks.files_local import LocalFolder
@@ -111,6 +112,19 @@ def test_only_this_machines_disks_vouch_for_a_files_age(tmp_path, write, monkeyp
         monkeypatch.setattr(files_local, "_OWN_DISKS", ())
     scan = Scans(tmp_path, pattern="*")
     assert (scan(), list(scan.rejected)) == (({"a.yaml": {"a": 1}}, ["b.json"]) if own_disk else ({}, []))
+
+
+@pytest.mark.parametrize(("age", "own_disk", "waits"), [(0, True, 1), (7200, True, 0), (7200, False, 1)])
+def test_a_whole_file_waits_only_for_the_tick_it_may_be_in(tmp_path, write, monkeypatch, age, own_disk, waits):
+    write("a.json")
+    pauses = []
+    for module in files_listing, files_scan:
+        monkeypatch.setattr(module, "FINE_TICK", 3600)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + age)
+    monkeypatch.setattr(files_scan, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pauses.append))
+    if not own_disk:
+        monkeypatch.setattr(files_local, "_OWN_DISKS", ())
+    assert (Scans(tmp_path)(), len(pauses)) == ({"a.json": {}}, waits)
 
 
 def test_an_old_file_that_cannot_be_read_is_soon_tried_again(tmp_path, write, monkeypatch):
@@ -276,10 +290,18 @@ def test_a_large_backlog_is_read_over_several_scans_oldest_first(tmp_path, write
     assert scan.last.again_in is None
 
 
+def test_a_scan_stops_once_it_has_passed_16_mib(tmp_path, write, monkeypatch):
+    monkeypatch.setattr(files_scan, "READ_SECONDS", 3600)
+    for number in range(18):
+        write(f"{number}.json", "{}".ljust(1 << 20))
+    scan = Scans(tmp_path)
+    assert (len(scan()), len(scan())) == (17, 1)
+
+
 def test_slow_files_end_a_scan_early(tmp_path, write, monkeypatch):
     monkeypatch.setattr(files_scan, "READ_SECONDS", 0)
     for name in "abc":
-        write(f"{name}.json", str([[]] * 200_000))
+        write(f"{name}.json", "{}".ljust(800_000))
     scan = Scans(tmp_path)
     assert (list(scan()), list(scan())) == (["a.json", "b.json"], ["c.json"])
 

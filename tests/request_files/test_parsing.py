@@ -93,6 +93,26 @@ def test_just_below_and_just_above_the_limits(name, start):
         parse_request(name, content(2, MAX_FILE_BYTES + 1))
 
 
+def test_a_dotted_toml_key_may_be_as_deep_as_any_other():
+    assert parse_request("a.toml", b"a." * (MAX_DEPTH - 1) + b"a = 1")
+    with pytest.raises(BadRequest, match="nested"):
+        parse_request("a.toml", b"a." * MAX_DEPTH + b"a = 1")
+
+
+@pytest.mark.parametrize(
+    ("content", "limit", "cause"),
+    [
+        (lambda count: "".join(f"%TAG !{n}! tag\n" for n in range(count)) + "---\na: 1", 1000, "%TAG lines"),
+        (lambda count: f"a: &a {'x' * 1023}\nb: [{'*a,' * count}]", 1024, "aliases"),
+    ],
+    ids=["tags", "aliases"],
+)
+def test_just_below_and_just_above_yamls_own_limits(content, limit, cause):
+    assert parse_request("a.yaml", content(limit).encode())
+    with pytest.raises(BadRequest, match=cause):
+        parse_request("a.yaml", content(limit + 1).encode())
+
+
 def test_no_first_part_of_a_json_file_passes_for_whole():
     content = b'{"a": {"b": 1, "b": "\xc3\xab"}, "c": [1]}'
     for end in range(len(content)):

@@ -33,6 +33,13 @@ def test_a_pattern_that_cannot_mean_what_was_meant_is_refused(pattern):
         Pattern.parse(pattern)
 
 
+def test_braces_cannot_multiply_without_end():
+    assert Pattern.parse("{a,b}" * 10).matches("ababababab")
+    for pattern in "{a,b}" * 2000, "{" + "a," * 1024 + "b}":
+        with pytest.raises(ConfigurationError, match="more than 1,024 choices"):
+            Pattern.parse(pattern)
+
+
 def test_patterns_agree_with_pathlib(tmp_path):
     chance = random.Random(1)
     names = {"/".join([*chance.choices("ab", k=chance.randrange(4)), chance.choice(["ax", "bx"])]) for _ in range(60)}

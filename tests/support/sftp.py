@@ -20,6 +20,7 @@ class SftpServer:
         self.hangs = False
 
     def __enter__(self) -> SftpServer:
+        asyncssh.set_log_level("WARNING")
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._listener = asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
