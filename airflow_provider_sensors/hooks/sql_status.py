@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 SETTINGS_LIFE = 300
 #: Rows to fetch at a time: so few that they are gone before the garbage collector has to visit them.
 _BATCH = 500
+#: Otherwise libpq waits for ever to connect, and for hours on a server that has vanished, which no cancel can reach.
+_LIBPQ_TIMES = {"connect_timeout": 30, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 # Drivers raise OperationalError both for an outage and for these, and most give no code when they cannot connect.
 _WRONG_SETTINGS = re.compile(
     r"authentication failed|no password supplied|no pg_hba\.conf entry|access denied|login failed|permission denied"
@@ -142,10 +144,9 @@ class _Settings(Connection):
 
     @classmethod
     def of(cls, connection: Connection) -> _Settings:
-        defaults = {"connect_timeout": 30} if connection.conn_type == "postgres" else {}  # libpq would wait for ever.
+        extra = (_LIBPQ_TIMES if connection.conn_type == "postgres" else {}) | connection.extra_dejson
         fields = ("conn_id", "conn_type", "host", "schema", "login", "password", "port")
-        extra = json.dumps(defaults | connection.extra_dejson)
-        return cls(**{name: getattr(connection, name) for name in fields}, extra=extra)
+        return cls(**{name: getattr(connection, name) for name in fields}, extra=json.dumps(extra) if extra else None)
 
     @property
     def extra_dejson(self) -> dict[str, Any]:
