@@ -30,6 +30,9 @@ from tests.support.client import Airflow
 from tests.support.deployment import Deployment
 from tests.support.servers import locked
 
+#: On a busy machine a heartbeat can be 30 s late. The sensors would then be reported as broken, and never as woken.
+PATIENT = {"scheduler.scheduler_health_check_threshold": 600, "triggerer.triggerer_health_check_threshold": 600}
+
 
 @pytest.fixture(scope="session")
 def airflow(tmp_path_factory, worker_id):
@@ -41,7 +44,8 @@ def airflow(tmp_path_factory, worker_id):
         with locked(shared / "airflow-start.lock"):
             if not running.exists():
                 keep = os.environ.get("LIVE_HOME")
-                deployment = Deployment(home=Path(keep).absolute() if keep else None, env=example_env())
+                home = Path(keep).absolute() if keep else None
+                deployment = Deployment(home=home, env=example_env(), settings=PATIENT)
                 owner.enter_context(deployment)
                 running.write_text(str(deployment.home))
                 owner.callback(_retire, shared, running)

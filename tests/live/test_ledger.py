@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from sqlalchemy import NullPool, create_engine, text
 
 from tests.support.servers import until
 from tests.support.sources import keys, write_json
@@ -57,12 +58,15 @@ def test_a_waiting_sensor_takes_over_from_a_deleted_run(airflow, path, mode):
 
 
 def test_a_timed_out_run_gives_back_what_it_did_not_finish_at_no_charge(airflow, path):
-    first = airflow.trigger("ledger_timed_out", path=path, hang=["b"]).wait("failed")
-    unfinished = {key: 1 for n, key in enumerate("ab") if first.states()[f"work[{n}]"] != "success"}
-    assert first.states()["work[1]"] == "skipped"
-    second = airflow.trigger("ledger_timed_out", path=path)
-    second.wait_for_task("sensor", "success")
-    assert attempts(second) == unfinished
+    first = airflow.trigger("ledger_timed_out", path=path, hang=["b"])
+    first.wait_for_task("work[0]", "success")
+    first.wait_for_task("work[1]", "running")
+    # The run's hour is up now, however long it took to get here.
+    earlier = "UPDATE dag_run SET start_date = start_date - interval '1 hour' WHERE dag_id = 'ledger_timed_out'"
+    with create_engine(airflow.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"], poolclass=NullPool).begin() as database:
+        database.execute(text(earlier))
+    assert first.wait("failed").states()["work[1]"] == "skipped"
+    assert attempts(airflow.trigger("ledger_timed_out", path=path).wait()) == {"b": 1}
 
 
 def test_a_cleared_sensor_repeats_its_batch(airflow, path):

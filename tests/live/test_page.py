@@ -34,13 +34,16 @@ def site(airflow, tmp_path_factory):
         bad = dict.fromkeys([BAD, "lost.json"], '{"good": false}')
         for name, text in {"good.json": '{"good": true}', "cut.json": '{"good', **bad}.items():
             (folder / name).write_text(text)
-        airflow.trigger("ops_page", folder=folder).wait("failed")
+        first = airflow.trigger("ops_page", folder=folder).wait("failed")
         unsettled = call(airflow, airflow.url + SENSOR + "?state=quarantined", "viewer").text
+        previewed = airflow.cli("sensors", "preview", "ops_page", "sense", "--run", first.run_id).stdout
         second = airflow.trigger("ops_page", folder=folder)
         second.wait_for_task("sense", "deferred")
         until(lambda: server.check() or "Uvicorn running" in server.log.read_text(), "the API server")
         with chromium() as browser:
-            yield SimpleNamespace(url=url, browser=browser, folder=folder, unsettled=unsettled, second=second)
+            yield SimpleNamespace(
+                url=url, browser=browser, folder=folder, unsettled=unsettled, previewed=previewed, second=second
+            )
     finally:
         server.kill()
 
@@ -81,6 +84,7 @@ def test_a_viewer_sees_text_as_text_and_cannot_act(airflow, site):
 
 def test_a_last_attempt_shows_as_quarantined_before_the_next_look(site):
     assert site.unsettled.count("task process failed in attempt 1, its last") == 2
+    assert "nothing to deliver" in site.previewed and "2 quarantined" in site.previewed
 
 
 def test_a_dag_that_may_not_be_read_is_not_shown(airflow, site):

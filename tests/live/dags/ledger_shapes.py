@@ -64,7 +64,7 @@ for name, options in {"poke": {}, "reschedule": {"mode": "reschedule"}, "deferre
     with shape(name):
         work.expand(key=sensor(**options).partition_keys)
 
-with shape("timed_out", dagrun_timeout=timedelta(seconds=60)):
+with shape("timed_out", dagrun_timeout=timedelta(hours=1)):
     work.expand(key=sensor().partition_keys)
 
 with shape("cleared"):
