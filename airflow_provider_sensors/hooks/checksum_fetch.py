@@ -6,7 +6,6 @@ import io
 import os
 import stat
 import time
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -43,14 +42,6 @@ class Fetched(NamedTuple):
     framed: bool = True
 
 
-def _fetched(chunks: Iterable[bytes], validator: Validator | None, framed: bool = True) -> Fetched:
-    body, digest = io.BytesIO(), xxhash.xxh3_128(seed=framed)
-    for chunk in chunks:
-        digest.update(chunk)
-        body.write(chunk)
-    return Fetched(body.getvalue(), digest.hexdigest(), validator, framed)
-
-
 class WebFetcher:
     def __init__(self, url: str, conn_id: str | None, max_bytes: int) -> None:
         advice = ", which is max_manifest_bytes"
@@ -67,7 +58,7 @@ class WebFetcher:
             if reply.status == 206:
                 raise PassingFault("the server sent only a part of the manifest")
             if reply.status != 304:
-                return _fetched(reply.chunks, _validator(reply, now), reply.framed)
+                return self._download(reply, now)
             assert known
             b"".join(reply.chunks)  # Frees the connection for the next request.
             if (_place(reply), reply.headers.get("Last-Modified", known.modified)) == (known.place, known.modified):
@@ -76,6 +67,15 @@ class WebFetcher:
 
     def close(self) -> None:
         self._client.close()
+
+    def _download(self, reply: Reply, now: float) -> Fetched:
+        # A buffer that grows leaves its earlier copies behind in the heap.
+        body, digest = io.BytesIO(bytes(reply.expected)), xxhash.xxh3_128(seed=reply.framed)
+        for chunk in reply.chunks:
+            digest.update(chunk)
+            body.write(chunk)
+        body.truncate()
+        return Fetched(body.getvalue(), digest.hexdigest(), _validator(reply, now), reply.framed)
 
 
 def _place(reply: Reply) -> str:

@@ -43,6 +43,8 @@ class Reply:
     chunks: Iterator[bytes] = field(repr=False)
     #: Whether the server said where the body ends. If not, a cut-off body looks like a whole one.
     framed: bool
+    #: How many bytes it announced, up to the limit and before decompression, or 0.
+    expected: int
     body: bytes = field(default=b"", repr=False)
 
 
@@ -104,9 +106,7 @@ class HttpClient:
             with self._answer(method.upper(), url, content, ends) as response:
                 if response.status_code // 100 != 2 and response.status_code not in accept:
                     raise self._refusal(response)
-                framed = response.raw.chunked or response.raw.length_remaining is not None or _is_zipped(response)
-                chunks = self._body(response)
-                yield Reply(response.status_code, response.headers, response.url, response.links, chunks, framed)
+                yield self._reply(response)
         except PassingFault:
             self._looked_up = float("-inf")
             raise
@@ -135,6 +135,18 @@ class HttpClient:
             if (rotated := self._current(look_up=True)) is not session:
                 return _follow(rotated, method, url or rotated.settings.url, content, ends)
         return response
+
+    def _reply(self, response: Response) -> Reply:
+        length = response.raw.length_remaining  # None where the header is absent or unusable.
+        return Reply(
+            response.status_code,
+            response.headers,
+            response.url,
+            response.links,
+            self._body(response),
+            framed=length is not None or response.raw.chunked or _is_zipped(response),
+            expected=min(length or 0, self.max_bytes),
+        )
 
     def _body(self, response: Response) -> Iterator[bytes]:
         from airflow_provider_sensors.hooks.http_session import explained, shown

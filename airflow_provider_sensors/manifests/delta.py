@@ -116,10 +116,10 @@ def recognise(old: Outline, new: bytes) -> Iterator[tuple[int, int] | memoryview
 
 
 def apply(
-    patch: Iterable[tuple[int, int] | bytes | memoryview], part_of: Callable[[int], bytes], part_size: int
+    patch: Iterable[tuple[int, int] | bytes | memoryview], size: int, part_of: Callable[[int], bytes], part_size: int
 ) -> bytes:
-    """Return the patched text. It asks for the parts of the base that it needs, in order, and holds one at a time."""
-    text, part = io.BytesIO(), memoryview(b"")
+    """Return the patched text, of ``size`` bytes. It asks for the parts of the base that it needs, one at a time."""
+    text, part = io.BytesIO(bytes(size)), memoryview(b"")
     write = text.write
     low = high = 0
     for piece in patch:

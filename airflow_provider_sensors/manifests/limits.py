@@ -8,6 +8,7 @@ from airflow_provider_sensors.errors import ConfigurationError
 MAX_LINES = 10_000_000
 MAX_LINE_BYTES = 1 << 20
 MAX_COLUMNS = 1_000
+MAX_CELLS = 100_000_000
 #: For JSON that has to be loaded whole.
 MAX_VALUES = 30_000_000
 

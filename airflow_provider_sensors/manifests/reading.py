@@ -98,6 +98,7 @@ def _from_lines(text: bytes, form: str, sample: str) -> Manifest:
 
 
 def _from_table(text: bytes, table: Table) -> Manifest:
+    limits.require_few(text, table.delimiter.encode(), limits.MAX_CELLS, "cells")
     rows = lines.as_rows(read_table(text, table))
     if not any(any(values) for _, values in lines.parse(rows, lines.ROWS, 1000)):
         raise PassingFault("a table with no entries")

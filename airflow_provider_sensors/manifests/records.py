@@ -21,6 +21,7 @@ Pairs = list[tuple[Any, Any]]
 _PATH = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 # A name that starts with a comma or a colon could be taken for punctuation.
 _ONLY_DIGESTS = re.compile(rb'\{(?:"[^",:][^"]*+":"[0-9a-f]{32,128}+"[,}])++')
+_SCALAR = str | int | float | bool | None
 _PLAIN_RECORDS = re.compile(rf"(?a)({_PATH})?(?:\[\*?\](?:\.({_PATH}))?)?")
 
 
@@ -109,7 +110,7 @@ def _by_plain_paths(text: bytes, records: str, name_field: str, checksum_field: 
         return None
     limits.require_few(text, b"{", limits.MAX_LINES, "JSON objects")
     try:
-        found = msgspec.json.decode(text, type=_shape([outer], list[_shape(paths, Any)]))  # type: ignore[misc]
+        found = msgspec.json.decode(text, type=_shape([outer], list[_shape(paths, _SCALAR)]))  # type: ignore[misc]
         found = attrgetter(_attribute(outer))(found) if outer else found
         return list(map(attrgetter(*map(_attribute, paths)), found or ()))
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -71,7 +71,8 @@ class Snapshot:
         """:param like: A later text. What it still has of the saved one is taken from it, and not from the store."""
         notes = Notes.load(load)
         patch = delta.compose(notes.patch, delta.recognise(notes.outline, like))
-        text = delta.apply(patch, lambda number: load(f"base/{number}") or b"", _PART)
+        size = sum(stretch[0] for stretch in notes.outline)
+        text = delta.apply(patch, size, lambda number: load(f"base/{number}") or b"", _PART)
         held = load("held")
         return cls(text, notes, msgspec.msgpack.decode(held) if held else {})
 

@@ -236,6 +236,8 @@ RECORD = json.dumps({"n": "a", "s": A})
         ("MAX_LINES", lambda n: f"[{RECORD}" + ",{}" * (n - 1) + "]", RECORDS),
         ("MAX_LINES", lambda n: f"[{RECORD}" + ",0" * (n - 1) + "]", RECORDS),
         ("MAX_VALUES", lambda n: f"[{RECORD}" + ",0" * (n - 3) + "]", {**RECORDS, "records": "[?n]"}),
+        ("MAX_VALUES", lambda n: f'[{RECORD},{{"s":[0' + ",0" * (n - 6) + "]}]", RECORDS),
+        ("MAX_CELLS", lambda n: f"name,sha256\na,{A}" + "," * (n - 2) + "\n", {}),
         ("MAX_LINE_BYTES", lambda n: f"{A}  a\n" + "#" * (n - 1) + f"\n{A}  a\n", {}),
         ("MAX_COLUMNS", lambda n: "name,sha256" + ",x" * (n - 2) + f"\na,{A}\n", {}),
     ],
@@ -245,3 +247,9 @@ def test_the_limits_on_shape(monkeypatch, limit, write, options):
     assert listing(write(100), **options).good == {"a": A}
     with pytest.raises(ConfigurationError, match="more than 100 "):
         listing(write(101), **options)
+
+
+def test_the_limit_on_a_cell():
+    assert listing(f"name,sha256,wkt\na,{A},{'x' * 131_072}\n").good == {"a": A}
+    with pytest.raises(PassingFault, match=r"field limit \(131072\)"):
+        listing(f"name,sha256,wkt\na,{A},\nb,{B},{'x' * 131_073}\n")
