@@ -32,3 +32,9 @@ def test_a_variable_that_was_never_set_is_no_obstacle():
     outline = Partitioner(rule).outline()
     later = "x"
     assert Partitioner(rule).outline() != outline
+
+
+def test_the_limit_on_a_key():
+    same = Partitioner(str)
+    assert (same.usual_keys(["k" * 4096]), same.key_if_any("k" * 4096)) == (["k" * 4096], "k" * 4096)
+    assert (same.usual_keys(["k" * 4097]), same.key_if_any("k" * 4097)) == (None, None)
