@@ -14,7 +14,7 @@ from airflow_provider_sensors.waiting.check import Check, Folder, Look
 from airflow_provider_sensors.waiting.wait import Wait
 
 #: A deferred sensor is the only writer, and a command wakes it directly, so the store is seldom read again.
-_REREAD_AFTER = 60
+_REREAD_AFTER = 900
 _QUIET, _LONGEST_HOLD = 10, 60
 
 

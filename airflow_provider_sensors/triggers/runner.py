@@ -19,6 +19,9 @@ from airflow_provider_sensors.waiting.portable import unpack
 from airflow_provider_sensors.waiting.wait import Wait
 
 T = TypeVar("T")
+#: Long pauses end on a common beat of this many seconds. The triggerer's supervisor queries the database each time that
+#: log lines reach it, so lines that come together cost far less.
+_BEAT, _LONG_PAUSE = 0.25, 5
 
 
 class CheckRunner:
@@ -62,6 +65,8 @@ class CheckRunner:
 
     async def pause(self, seconds: float) -> None:
         """Sleep until ``seconds`` have passed or the check's folder stirs. A busy folder gets half the time at most."""
+        if seconds >= _LONG_PAUSE:
+            seconds += -(time.monotonic() + seconds) % _BEAT
         rest = min(seconds, self._look_took)
         await asyncio.sleep(rest)
         with contextlib.suppress(TimeoutError):
