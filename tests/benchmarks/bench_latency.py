@@ -18,6 +18,8 @@ from tests.support.deployment import Deployment
 from tests.support.servers import Server, until
 
 LIVE = Path(__file__).with_name("live")
+#: The continuous DAGs, and the state in which their sensors wait.
+WAITS_AS = {"poke": "running", "deferred": "deferred", "floor": "deferred"}
 #: With no run queue, which would add up to 5 s.
 DAGSTER_SETTINGS = """
 telemetry: {enabled: false}
@@ -49,19 +51,23 @@ def drop(folder: Path, side: str, turn: int) -> tuple[float, float]:
     return written, float(until(lambda: answer.exists() and answer.read_text(), f"{side} to run", 60, 0.1))
 
 
-def rest(airflow: Airflow, pause: float) -> Run:
-    """Wait until Airflow has nothing to do but wait, and return the run of the continuous DAG."""
+def rest(airflow: Airflow, pause: float) -> dict[str, Run]:
+    """Wait until Airflow has nothing to do but wait, and return the run of each continuous DAG."""
+
+    def waiting(dag_id: str, state: str) -> Run:
+        def runs() -> list[Run]:
+            return [run for run in airflow.runs(dag_id, state="running") if run.states().get("files") == state]
+
+        return until(runs, f"{dag_id} to wait")[0]
+
     until(lambda: not airflow.runs("watcher", state=["queued", "running"]), "the watcher's run to end")
-    waiting = until(
-        lambda: [run for run in airflow.runs("continuous", state="running") if run.states().get("files") == "deferred"],
-        "the sensor to defer",
-    )
+    runs = {dag_id: waiting(dag_id, state) for dag_id, state in WAITS_AS.items()}
     time.sleep(pause)
-    return waiting[0]
+    return runs
 
 
 def run(quick: bool) -> Iterator[Row]:
-    sides = ("watcher", "continuous", "dagster")
+    sides = ("watcher", *WAITS_AS, "dagster")
     seconds = defaultdict(list)
     noticed = []
     phase = random.Random(0)
@@ -70,19 +76,22 @@ def run(quick: bool) -> Iterator[Row]:
         for side in sides:
             (folder / side).mkdir()
         settings = {"scheduler.scheduler_idle_sleep_time": 0.05}
-        with Deployment(settings=settings, env={"LATENCY_FOLDER": scratch}) as deployment, dagster_daemon(folder):
+        env = {"LATENCY_FOLDER": scratch, "AIRFLOW_CONN_FS_DEFAULT": "fs://"}
+        with Deployment(settings=settings, env=env) as deployment, dagster_daemon(folder):
             airflow = deployment.client
             for dag_id in airflow.load(LIVE / "latency_dags.py"):
                 airflow.unpause(dag_id)
-            for turn in range(4 if quick else 16):
+            for turn in range(4 if quick else 14):
                 for side in sides:
-                    waiting = rest(airflow, 2 + phase.uniform(0, 5))  # at any moment of Dagster's 5 s cycle
+                    # At any moment of the triggerer's 1 s cycle, or of Dagster's 5 s one.
+                    waiting = rest(airflow, 1.5 + phase.uniform(0, 5 if side == "dagster" else 1))
                     written, ran = drop(folder, side, turn)
                     if turn:  # The first turn warms each side up.
                         seconds[side].append(ran - written)
-                    if turn and side == "continuous":
-                        noticed.append(min(t for t in waiting.trigger_times("files") if t > written) - written)
-    median = {side: statistics.median(times) for side, times in seconds.items()}
+                    if turn and side == "deferred":
+                        noticed.append(min(t for t in waiting[side].trigger_times("files") if t > written) - written)
+    ms = {side: statistics.median(times) * 1000 for side, times in seconds.items()}
     yield Row("Local file written to noticed", statistics.median(noticed) * 1000, limit=200)
-    for side, way in (("watcher", "by watcher"), ("continuous", "@continuous and deferred")):
-        yield Row(f"File written to user code running, {way}", median[side] * 1000, median["dagster"] * 1000, 4)
+    for side, way in {"poke": "@continuous", "deferred": "@continuous and deferred", "watcher": "by watcher"}.items():
+        yield Row(f"File written to user code running, {way}", ms[side], ms["dagster"], 4)
+    yield Row("The floor through a triggerer: Airflow's FileSensor, polling every 50 ms", ms["floor"], ms["dagster"])
