@@ -21,7 +21,7 @@ def status_log():
         hook=LogStatusHook(path=HOME / "export.log", pattern=r"nightly export (?P<status>\w+)", new_lines_only=True),
         target_status="FINISHED",
         failure_status="ABORTED",
-        poke_interval=5,
+        poke_interval=10,
         mode="reschedule",
     )
 

@@ -19,8 +19,9 @@ from airflow_provider_sensors.ledger.model import Command, Delivery
 from airflow_provider_sensors.ledger.rules import Rules
 from airflow_provider_sensors.ledger.scan import Scan
 from airflow_provider_sensors.ledger.settling import Settled, settle
+from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.waiting.check import Check, Folder, Look
-from airflow_provider_sensors.waiting.wait import Wait, passing, safe_line
+from airflow_provider_sensors.waiting.wait import Wait, passing
 
 #: A sensor that a watcher woke waits for work that is due within this many seconds, and otherwise ends.
 WATCHED_PATIENCE = 30
@@ -108,10 +109,11 @@ class ChangeCheck(Check):
         baseline, rejected_before = state.baseline, source.rejected
         # Only the hook is forgiven. A fault of the store leaves the cursor half edited, and must end the look.
         try:
-            if scan := hook.scan(cursor.memory(host.now)):
-                scan.changes = [] if baseline else list(scan.changes)
+            scan = hook.scan(cursor.memory(host.now))
         except passing() as fault:
             return f"cannot read the source: {fault}", fault
+        if scan and baseline:
+            scan.changes = []
         recording.record(cursor, source, scan, self._rules, host.run.run_id, host.now())
         if source.rejected and (source.rejected != rejected_before or not self._rejections_logged):
             self._rejections_logged = True

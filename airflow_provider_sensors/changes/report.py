@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -16,13 +17,14 @@ from airflow.sdk.observability import stats
 from airflow_provider_sensors.errors import PassingFault
 from airflow_provider_sensors.ledger.cursor import Counts
 from airflow_provider_sensors.ledger.storage import Store
+from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.waiting.check import Look
-from airflow_provider_sensors.waiting.wait import passing, safe_line
+from airflow_provider_sensors.waiting.wait import passing
 
 LAST_LOOK = "last_look"
 #: How the line of a look that found no work begins.
 IDLE = "nothing to deliver"
-#: A look that finds what the one before it found is recorded only after this many seconds.
+#: A look that finds what the one before it found is recorded only after this many seconds, or up to twice as many.
 _REPEAT_AFTER = 60
 
 
@@ -48,6 +50,7 @@ class Reporter:
     def __init__(self, store: Store, dag_id: str, task_id: str, metrics: bool = True) -> None:
         self._store, self._tags = store, {"dag_id": dag_id, "task_id": task_id}
         self._last: LastLook | None = None
+        self._repeat_at = 0.0
         # Plain StatsD has no tags, so Airflow also puts them in the names of its own metrics unless told not to.
         self._suffixes = [""] + [f".{dag_id}.{task_id}"] * conf.getboolean("metrics", "legacy_names_on", fallback=True)
         self._suffixes *= metrics
@@ -81,10 +84,11 @@ class Reporter:
         for suffix in self._suffixes:
             took = timedelta(seconds=look.seconds)
             stats.timing(f"sensors.look_duration{suffix}", took, tags=None if suffix else self._tags)
-        if last is None or (last.health, last.reason) != (health, look.reason) or look.at - last.at >= _REPEAT_AFTER:
+        if last is None or (last.health, last.reason) != (health, look.reason) or look.at >= self._repeat_at:
             with contextlib.suppress(PassingFault):  # Not worth losing the look's result for.
                 self._store.set(LAST_LOOK, msgspec.to_builtins(look))
-                self._last = look
+                # At random, or sensors that a triggerer started together would all ask it at once for ever.
+                self._last, self._repeat_at = look, look.at + _REPEAT_AFTER * random.uniform(1, 2)
 
 
 def summary(counts: Counts) -> str:

@@ -11,7 +11,8 @@ from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.waiting.deferrable import is_secret_name, leaves, without_secret_fields
+from airflow_provider_sensors.redaction import is_secret_name, without_credentials, without_secrets
+from airflow_provider_sensors.waiting.deferrable import leaves
 from airflow_provider_sensors.waiting.portable import Portable, is_template, parameters_of
 
 if TYPE_CHECKING:
@@ -19,14 +20,8 @@ if TYPE_CHECKING:
 
     from airflow_provider_sensors.waiting.check import Folder
 
-_URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
-#: In a URL or a connection string. Outside the web, a user alone stays: it may name a home folder or a container.
-_PASSWORD = re.compile(r"(https?://|://[^/@\s:]*:)[^/@\s]*(?=@)|((?<![^\s;])(?i:password|pwd)=)[^\s;%:$?(][^\s;]*")
-
-
-def without_credentials(url: str) -> str:
-    """Return ``url`` without the user, password and query, any of which may be a secret."""
-    return _URL_SECRETS.sub("", url) if "://" in url else url
+#: Seconds for which a connection's settings are used before they are looked up again. A failed look ends that sooner.
+SETTINGS_LIFE = 300
 
 
 class SourceHook(Portable, BaseHook):
@@ -132,5 +127,5 @@ def _stable(value: Any, text: Callable[[str], str]) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, str):
-        return text(_PASSWORD.sub(r"\1\2***", without_secret_fields(value)))
+        return text(without_secrets(value))
     return getattr(value, "__qualname__", None) or re.sub(r" at 0x[0-9a-f]+", "", str(value))

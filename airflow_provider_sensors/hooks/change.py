@@ -12,7 +12,7 @@ from airflow_provider_sensors.errors import ConfigurationError
 from airflow_provider_sensors.hooks.base import SourceHook
 from airflow_provider_sensors.ledger.scan import Change, EntryChange, Memory, Scan
 from airflow_provider_sensors.plain import one_line, xcom_problem
-from airflow_provider_sensors.waiting.wait import safe_line
+from airflow_provider_sensors.redaction import safe_line
 
 MAX_DATA_BYTES = 1 << 20
 

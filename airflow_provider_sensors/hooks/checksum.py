@@ -16,8 +16,8 @@ from airflow_provider_sensors.hooks.change import ChangeHook
 from airflow_provider_sensors.hooks.storage import Storage
 from airflow_provider_sensors.ledger.scan import Change, EntryChange, Memory, Scan
 from airflow_provider_sensors.manifests.partitions import Partitioner, PartitionKey
+from airflow_provider_sensors.redaction import is_secret_name
 from airflow_provider_sensors.waiting.check import Folder
-from airflow_provider_sensors.waiting.deferrable import is_secret_name
 
 if TYPE_CHECKING:
     from airflow_provider_sensors.hooks.checksum_scan import Scanner

@@ -13,7 +13,7 @@ import xxhash
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.hooks.http import HttpClient, Reply, http_time
-from airflow_provider_sensors.hooks.storage import Storage, within
+from airflow_provider_sensors.hooks.storage import Storage
 
 #: Seconds that a download may take.
 DEADLINE = 600
@@ -127,12 +127,12 @@ class FileFetcher:
 
     def _from_store(self, known: Validator | None) -> Fetched | None:
         with self._storage.open() as (filesystem, path):
-            info = filesystem.info(path, **within(60, filesystem))
+            info = filesystem.info(path, timeout=60)
             self._admit(info["type"] != "directory", info["size"] or 0)
             tag = info.get("ETag") or info.get("etag")
             if (validator := Validator(str(tag)) if tag else None) and validator == known:
                 return None
-            body = filesystem.cat_file(path, **within(DEADLINE, filesystem))
+            body = filesystem.cat_file(path, timeout=DEADLINE)
         self._admit(True, len(body))
         return Fetched(body, xxhash.xxh3_128_hexdigest(body), validator)
 

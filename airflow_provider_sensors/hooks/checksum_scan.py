@@ -99,7 +99,7 @@ class Scanner:
         return Scan(
             replace(version, total=notes.total, due=again_in and now + again_in).dumps(),
             notes.total,
-            changes=() if memory.baseline else diff.changes(),
+            changes=[] if memory.baseline else diff.changes(),
             save=diff.snapshot.blobs(old, diff.patch),
             rejected={one_line(name): why for name, why in (notes.problems | doubtful).items()},
             again_in=again_in,

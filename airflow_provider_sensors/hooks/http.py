@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.hooks.base import SETTINGS_LIFE
 
 if TYPE_CHECKING:
     from requests import Response
 
     from airflow_provider_sensors.hooks.http_session import HttpSession
 
-#: Seconds for which a connection's settings are used before they are looked up again. A refusal ends that sooner.
-SETTINGS_LIFE = 30
 MAX_RETRY_AFTER = 86_400
 _CHUNK = 1 << 18
 # 404 and 410 too: a file that is being replaced is briefly absent.

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urljoin, urlsplit
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.hooks.base import without_credentials
 from airflow_provider_sensors.hooks.status import StatusHook
 from airflow_provider_sensors.plain import one_line, seconds
+from airflow_provider_sensors.redaction import without_credentials
 from airflow_provider_sensors.statuses.paging import sign_of_more
 from airflow_provider_sensors.statuses.table import by_key, require_few
 from airflow_provider_sensors.statuses.values import Unreadable

@@ -17,6 +17,7 @@ from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowException
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.hooks.base import SETTINGS_LIFE
 from airflow_provider_sensors.hooks.status import StatusHook
 from airflow_provider_sensors.plain import seconds
 from airflow_provider_sensors.statuses.table import Table, by_key, require_few
@@ -24,8 +25,6 @@ from airflow_provider_sensors.statuses.table import Table, by_key, require_few
 if TYPE_CHECKING:
     from airflow.providers.common.sql.hooks.sql import DbApiHook
 
-#: Seconds for which a connection's settings are used before they are looked up again. A failed look ends that sooner.
-SETTINGS_LIFE = 300
 #: Rows to fetch at a time: so few that they are gone before the garbage collector has to visit them.
 _BATCH = 500
 #: Otherwise libpq waits for ever to connect, and for hours on a server that has vanished, which no cancel can reach.

@@ -159,11 +159,6 @@ def _tune_s3(filesystem: AbstractFileSystem) -> None:
     filesystem.config_kwargs.setdefault("retries", {"max_attempts": 0})
 
 
-def within(timeout: float, filesystem: AbstractFileSystem) -> dict[str, Any]:
-    """Return the arguments that end a call such as ``ls`` or ``cat_file`` after ``timeout`` seconds."""
-    return {"timeout": timeout}
-
-
 def describe_error(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 

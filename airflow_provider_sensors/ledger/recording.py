@@ -44,7 +44,7 @@ def drop_source(cursor: Cursor, source: Source) -> None:
 
 def record(cursor: Cursor, source: Source, scan: Scan | None, rules: Rules, run_id: str, now: float) -> None:
     """Queue the changes of a good read. None is a read that found the source as it was."""
-    changes, others_lost, returned = (list(scan.changes), scan.others_lost, scan.returned) if scan else ([], 0, ())
+    changes, others_lost, returned = (scan.changes, scan.others_lost, scan.returned) if scan else ([], 0, ())
     confirms = source.confirm_at is not None and (now >= source.confirm_at or run_id != source.held_by)
     expires = source.vanished is not None and now - source.vanished_since > rules.forget_after
     touches = confirms or expires or returned or any(None in (change.before, change.after) for change in changes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -46,8 +46,8 @@ class Scan(msgspec.Struct):
     version: str
     #: How many entries the source holds now.
     total: int
-    #: Every difference from the last scan, removals included, oldest first. Read at most once.
-    changes: Iterable[Change] = ()
+    #: Every difference from the last scan, removals included, oldest first.
+    changes: list[Change] = []
     #: Blobs to replace, or with None to delete; the others are kept. They are compressed for storage.
     save: Mapping[str, bytes | None] = {}
     #: Every entry that cannot be read now, and why. Such an entry keeps its last good fingerprint. None: as before.

@@ -56,12 +56,12 @@ class Diff:
             self._find_keys(partitioner, after, rekey)
         notes.total = others + len(self.now)
 
-    def changes(self) -> Iterator[Change]:
+    def changes(self) -> list[Change]:
         was, key = self.was.get, self._keys.get
         changes = [Change(name, was(name), self.now.get(name), key(name)) for name in self._changed()]
         if self._keys and self._old.text:
             self._mark_siblings(changes)
-        yield from changes
+        return changes
 
     def _changed(self) -> list[str]:
         was, now = self.was, self.now

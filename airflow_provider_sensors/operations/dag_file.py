@@ -12,8 +12,8 @@ from airflow.models.dag import DagModel
 
 from airflow_provider_sensors.operations.errors import Refused
 from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.sensors.change import ChangeSensor
-from airflow_provider_sensors.waiting.wait import safe_line
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session

@@ -23,9 +23,9 @@ from airflow_provider_sensors.operations.catalog import LIVE
 from airflow_provider_sensors.operations.dag_file import load_task
 from airflow_provider_sensors.operations.errors import Refused, Unknown
 from airflow_provider_sensors.operations.sensor import Sensor
+from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.sensors.change import ChangeSensor
 from airflow_provider_sensors.sensors.work import work_of
-from airflow_provider_sensors.waiting.wait import safe_line
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session

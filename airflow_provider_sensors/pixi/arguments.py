@@ -12,13 +12,12 @@ from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
 from airflow_provider_sensors.mapping import Instance, is_late
 from airflow_provider_sensors.pixi import manifest, source, variables
-from airflow_provider_sensors.waiting.deferrable import is_secret, leaves
+from airflow_provider_sensors.redaction import is_secret
+from airflow_provider_sensors.waiting.deferrable import leaves
 
 _PATHS = ("pixi_project_path", "pixi_toml_path")
 _PYPI = ("pypi_dependencies", "requirements")
 _TABLES = ("dependencies", "channels", "platforms", "pypi_options", "conda_pypi_map")
-#: A login in a URL, or a conda token.
-_URL_TOKEN = re.compile(r"https?://[^/\s]*(@|/t/\w\w-[\w-]{20,}/)")
 
 
 def check(instance: Instance) -> None:
@@ -81,9 +80,7 @@ def refuse_secrets(given: Mapping[str, Any], tables: dict[str, Any] | None, mask
     # Without the tables' keys: a package may well be called "tokenizers".
     stored["the inline environment"] = [text for _, text in leaves(tables)]
     for name, value in leaves(stored):
-        if isinstance(value, str) and (
-            is_secret(name, value) or _URL_TOKEN.search(value) or (masked and redact(value) != value)
-        ):
+        if isinstance(value, str) and (is_secret(name, value) or (masked and redact(value) != value)):
             raise ValueError(
                 f"A value of {name!r} looks like a secret, and Airflow stores a trigger's arguments. Pass it through "
                 f"env_from_connections, env_from_variables or pixi_conn_id, or drop deferrable=True."

@@ -109,7 +109,7 @@ def _pypi(line: str) -> tuple[str, Any]:
     from packaging.requirements import InvalidRequirement, Requirement
     from packaging.utils import canonicalize_name
 
-    from airflow_provider_sensors.hooks.base import without_credentials
+    from airflow_provider_sensors.redaction import without_credentials
 
     try:
         requirement = Requirement(line)

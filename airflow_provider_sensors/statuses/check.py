@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_provider_sensors.errors import ConfigurationError, FailureStatus
 from airflow_provider_sensors.plain import one_line
+from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.statuses.condition import Condition
 from airflow_provider_sensors.statuses.table import require_few
 from airflow_provider_sensors.statuses.values import as_json, shown
 from airflow_provider_sensors.waiting.check import Check, Folder, Look
-from airflow_provider_sensors.waiting.wait import Wait, safe_line
+from airflow_provider_sensors.waiting.wait import Wait
 
 if TYPE_CHECKING:
     from airflow_provider_sensors.hooks.status import StatusHook

@@ -7,8 +7,9 @@ from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
+from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.waiting.check import Look
-from airflow_provider_sensors.waiting.wait import Wait, safe_line
+from airflow_provider_sensors.waiting.wait import Wait
 
 
 class ChangeWatcherTrigger(BaseEventTrigger):

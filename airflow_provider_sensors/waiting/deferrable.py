@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import XComArg, conf
-from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
+from airflow_provider_sensors.redaction import is_secret
 from airflow_provider_sensors.waiting.portable import Portable, pack, parameters_of
-
-_CONNECTION_SECRET = re.compile(r"\{[{%][^}]*\bconn\b[^}]*\b(?:password|extra|extra_dejson|get_uri)\b")
-_VARIABLE = re.compile(r"\bvar\.(?:value|json)(?:\.get\(|\.|\[)\W*([\w.-]+)")
-#: A URL with a password, a web URL with a token for its user, or a database's connection string with a password.
-_CREDENTIALS = re.compile(r"://[^/@\s:]*:[^/@\s]+@|https?://[^/@\s]+@|(?:^|[\s;])(?i:password|pwd)=[^\s;%:$?(]")
-#: A named value within text: in a URL's query, a form or a JSON body.
-_FIELD = re.compile(r'(?:^|(?<=[?&]))([\w.-]+)=[^&\s]+|"([\w.-]+)"\s*:\s*"[^"]+"')
-_HTTP_SECRET = re.compile(r"(?:^|_)(?:cookie|sig|signature|auth|subscription_key)$", re.IGNORECASE)
 
 
 def require_deferrable(hook: Portable, option: str = "deferrable=True") -> None:
@@ -65,23 +56,6 @@ def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(inner, name)
     else:
         yield name, value
-
-
-def is_secret_name(name: str) -> bool:
-    """Say whether an argument, header or query parameter of this name holds a secret."""
-    name = name.replace("-", "_")
-    return not name.endswith("conn_id") and (redact("?", name) != "?" or bool(_HTTP_SECRET.search(name)))
-
-
-def without_secret_fields(text: str) -> str:
-    """Return a URL, form or JSON body without the fields whose names say that they are secrets."""
-    return _FIELD.sub(lambda field: "" if is_secret_name(field[1] or field[2]) else field[0], text)
-
-
-def is_secret(name: str, text: str) -> bool:
-    # By name and by form, not by value: a password such as "airflow" is part of many a harmless path.
-    sensitive = any(map(is_secret_name, [*_VARIABLE.findall(text), name])) or without_secret_fields(text) != text
-    return sensitive or bool(_CONNECTION_SECRET.search(text) or _CREDENTIALS.search(text))
 
 
 def _serializable(value: Any) -> bool:

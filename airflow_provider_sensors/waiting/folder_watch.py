@@ -28,14 +28,17 @@ class FolderWatch:
         """Start watching, once the folder exists. Call it before each look, so that nothing falls between the two."""
         if self._thread is None and self._folder and os.path.isdir(self._folder.path):
             self._thread = threading.Thread(target=self._run, args=self._folder, name="folder-watch", daemon=True)
+            atexit.register(self._end_now)  # A thread that is still in watchfiles at exit aborts the interpreter.
             self._thread.start()
-            atexit.register(self.close)  # A thread that is still in watchfiles at exit aborts the interpreter.
             self._watching.wait(5)
 
     def close(self) -> None:
+        """Have the watch end. A delivery does not wait for that."""
         self._stopped = True
+
+    def _end_now(self) -> None:
+        self.close()
         if self._thread:
-            atexit.unregister(self.close)
             self._thread.join(1)
 
     def is_set(self) -> bool:
@@ -61,3 +64,4 @@ class FolderWatch:
             ):
                 self._ring()
         self._watching.set()
+        atexit.unregister(self._end_now)

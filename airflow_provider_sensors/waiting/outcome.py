@@ -10,7 +10,8 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
 from airflow_provider_sensors.errors import SensorError
-from airflow_provider_sensors.waiting.wait import Wait, masked
+from airflow_provider_sensors.redaction import masked
+from airflow_provider_sensors.waiting.wait import Wait
 
 
 def succeeded(wait: Wait, value: Any) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-import re
 import sys
 import time
 import zlib
@@ -13,15 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
-from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
 from airflow_provider_sensors.errors import PassingFault, SourceUnavailable
-from airflow_provider_sensors.plain import one_line
+from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.waiting.check import Look
 
 #: A fault has not lasted until this many looks in a row have met it, however far apart they are.
 MIN_FAULTY_LOOKS = 3
-_URL_USER = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 def passing() -> tuple[type[Exception], ...]:
@@ -29,16 +26,6 @@ def passing() -> tuple[type[Exception], ...]:
     requests = sys.modules.get("requests.exceptions")  # A hook that can raise them has loaded it.
     of_requests = (requests.ConnectionError, requests.Timeout, requests.ChunkedEncodingError) if requests else ()
     return PassingFault, TimeoutError, ConnectionError, *of_requests
-
-
-def masked(text: str) -> str:
-    """Return ``text`` without the secrets that Airflow knows of, and without any URL's user and password."""
-    return _URL_USER.sub("***@", str(redact(text)))
-
-
-def safe_line(text: object) -> str:
-    """Return ``text`` as one line without secrets, fit to be logged or stored."""
-    return one_line(masked(str(text)))
 
 
 @dataclass

@@ -155,6 +155,13 @@ def test_a_reschedule_leaves_the_scheduler_time_to_hear_of_the_last_look(setting
     assert before <= later.value.reschedule_date.timestamp() - seconds <= time.time()
 
 
+def test_a_librarys_message_shows_no_token_of_the_url(driver):
+    source = {"raise": requests.ConnectionError("Max retries exceeded with url: /jobs?id=1&token=hunter2 (refused)")}
+    driver.run(sensor_on(source), lambda _: source.update(a="1") or source.pop("raise"))
+    assert "/jobs?id=1" in driver.reasons[0]
+    assert "hunter2" not in str(driver.reasons) + str(driver.store)
+
+
 def test_outside_text_and_secrets_do_not_reach_the_line_or_the_store(driver):
     mask_secret("hunter2hunter2")
     source = {"raise": PassingFault("ftp://me:hunter2@host hunter2hunter2\nERROR forged \x1b[2J")}

@@ -90,10 +90,11 @@ def test_a_second_write_within_a_coarse_tick_is_found(tmp_path, write, monkeypat
 
 @pytest.mark.parametrize("modified", [None, 0, 4e9], ids=["now", "old", "future"])
 def test_a_file_that_is_being_written_is_waited_for(tmp_path, write, modified):
-    scan = Scans(tmp_path, pattern="*")
+    scan, started = Scans(tmp_path, pattern="*"), time.time()
     write("a.json", "", modified)
     write("b.yaml", "a: 1\n", modified)
-    assert (scan(), scan.rejected, scan.last.again_in) == ({}, {}, pytest.approx(10, abs=3))
+    assert (scan(), scan.rejected) == ({}, {})
+    assert scan.last.again_in == pytest.approx(10, abs=time.time() - started + 0.5)
     assert scan.last.note == "waiting for a.json and 1 more to settle"
     write("a.json", '{"a": 1}', modified)
     write("b.yaml", "a: 1\nb: 2\n", modified)

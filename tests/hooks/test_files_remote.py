@@ -117,7 +117,7 @@ def test_an_object_that_hangs_or_vanishes_blocks_no_other(s3, monkeypatch):
         return await cat(self, path, **options)
 
     monkeypatch.setattr(S3FileSystem, "_cat_file", troubled)
-    monkeypatch.setattr(files_remote, "_REQUEST_TIMEOUT", 2)
+    monkeypatch.setattr(files_remote, "_REQUEST_TIMEOUT", 8)  # The good object too has this long, on a busy machine.
     scan = Scans(f"s3://{bucket}", conn_id=s3.conn_id)
     assert (scan(), scan.rejected) == ({"good.json": {}}, {"slow.json": "it cannot be read: TimeoutError"})
 

@@ -6,7 +6,7 @@ import pytest
 from airflow.sdk import ObjectStoragePath
 
 from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.hooks.storage import Storage, location_text, within
+from airflow_provider_sensors.hooks.storage import Storage, location_text
 from tests.support.s3 import S3Server
 
 
@@ -18,7 +18,7 @@ def s3():
 
 def read(storage):
     with storage.open() as (filesystem, path):
-        return filesystem.cat_file(path, **within(30, filesystem))
+        return filesystem.cat_file(path, timeout=30)
 
 
 def names(storage):
@@ -97,4 +97,4 @@ def test_a_store_that_never_answers_is_given_up(s3, monkeypatch):
         connection["extra"]["endpoint_url"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
         monkeypatch.setenv(s3.variable, json.dumps(connection))
         with pytest.raises(PassingFault, match="Timeout"), Storage("s3://bucket", s3.conn_id).open() as (store, path):
-            store.ls(path, **within(0.5, store))
+            store.ls(path, timeout=0.5)
