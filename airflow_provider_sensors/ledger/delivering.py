@@ -60,7 +60,7 @@ def deliver(cursor: Cursor, run: Run, rules: Rules, describe: Describe, now: flo
         run_id=run.run_id,
         at=now,
         work=run.work,
-        items=cursor.storage.put(msgspec.msgpack.encode(batch.items), inline_up_to=0),
+        items=cursor.storage.put(msgspec.msgpack.encode(batch.items)),
         count=len(batch.items),
         chunks=chunks,
         retry_at=now + min(0 if n >= rules.max_attempts else rules.delay_after(n) for n in failures),

@@ -126,6 +126,8 @@ def _requeue(cursor: Cursor, unfinished: list[Item], rules: Rules, settled: Sett
 
 def _remember(cursor: Cursor, delivery: Delivery, verdict: Verdict, rules: Rules, now: float) -> None:
     delivery.outcomes, delivery.settled_at = _best(delivery.outcomes, verdict.outcomes), now
+    if delivery.items.inline:  # That spared its delivery four calls, but the history is written again and again.
+        delivery.items = cursor.storage.put(cursor.storage.get(delivery.items), inline_up_to=0)
     history = cursor.history
     history.append(delivery)
     history.sort(key=lambda each: each.at)
