@@ -19,7 +19,10 @@ from tests.support.servers import Server, until
 
 LIVE = Path(__file__).with_name("live")
 #: The continuous DAGs, and the state in which their sensors wait.
-WAITS_AS = {"poke": "running", "deferred": "deferred", "floor": "deferred"}
+WAITS_AS = {"poke": "running", "deferred": "deferred", "deferred_floor": "deferred"}
+WATCHED = ("watcher", "watcher_floor")
+#: Seconds between two turns of Dagster's sensor daemon.
+DAGSTER_CYCLE = 5
 #: With no run queue, which would add up to 5 s.
 DAGSTER_SETTINGS = """
 telemetry: {enabled: false}
@@ -45,8 +48,11 @@ def dagster_daemon(folder: Path) -> Iterator[None]:
 
 def drop(folder: Path, side: str, turn: int) -> tuple[float, float]:
     """Write a request, and return when that was and when the user's code ran."""
-    answer = folder / f"{side}-{turn}.answer"
-    (folder / side / f"{turn}.json").write_text(json.dumps({"answer_to": str(answer)}))
+    answer = folder / f"{side}.answer"
+    answer.unlink(missing_ok=True)
+    (folder / side / ("flag" if side.endswith("floor") else f"{turn}.json")).write_text(
+        json.dumps({"answer_to": str(answer)})
+    )
     written = time.time()
     return written, float(until(lambda: answer.exists() and answer.read_text(), f"{side} to run", 60, 0.1))
 
@@ -60,14 +66,15 @@ def rest(airflow: Airflow, pause: float) -> dict[str, Run]:
 
         return until(runs, f"{dag_id} to wait")[0]
 
-    until(lambda: not airflow.runs("watcher", state=["queued", "running"]), "the watcher's run to end")
+    until(lambda: not any(airflow.runs(each, state=["queued", "running"]) for each in WATCHED), "the runs to end")
     runs = {dag_id: waiting(dag_id, state) for dag_id, state in WAITS_AS.items()}
     time.sleep(pause)
     return runs
 
 
 def run(quick: bool) -> Iterator[Row]:
-    sides = ("watcher", *WAITS_AS, "dagster")
+    sides = (*WATCHED, *WAITS_AS, "dagster")
+    turns, last_ran = 3 if quick else 13, dict.fromkeys(sides, 0.0)
     seconds = defaultdict(list)
     noticed = []
     phase = random.Random(0)
@@ -81,11 +88,13 @@ def run(quick: bool) -> Iterator[Row]:
             airflow = deployment.client
             for dag_id in airflow.load(LIVE / "latency_dags.py"):
                 airflow.unpause(dag_id)
-            for turn in range(4 if quick else 14):
+            for turn in range(turns + 1):
                 for side in sides:
-                    # At any moment of the triggerer's 1 s cycle, or of Dagster's 5 s one.
-                    waiting = rest(airflow, 1.5 + phase.uniform(0, 5 if side == "dagster" else 1))
+                    waiting = rest(airflow, 1 + phase.random())  # At any moment of the triggerer's 1 s cycle.
+                    if side == "dagster":  # Evenly over its cycle, or the median would be a matter of luck.
+                        time.sleep((last_ran[side] + DAGSTER_CYCLE * turn / turns - time.time()) % DAGSTER_CYCLE)
                     written, ran = drop(folder, side, turn)
+                    last_ran[side] = ran
                     if turn:  # The first turn warms each side up.
                         seconds[side].append(ran - written)
                     if turn and side == "deferred":
@@ -94,4 +103,5 @@ def run(quick: bool) -> Iterator[Row]:
     yield Row("Local file written to noticed", statistics.median(noticed) * 1000, limit=200)
     for side, way in {"poke": "@continuous", "deferred": "@continuous and deferred", "watcher": "by watcher"}.items():
         yield Row(f"File written to user code running, {way}", ms[side], ms["dagster"], 4)
-    yield Row("The floor through a triggerer: Airflow's FileSensor, polling every 50 ms", ms["floor"], ms["dagster"])
+        if floor := ms.get(f"{side}_floor"):
+            yield Row("The floor for that: Airflow's own trigger, and no cursor", floor, ms["dagster"])

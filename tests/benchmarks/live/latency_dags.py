@@ -1,13 +1,13 @@
 """The event-driven ways to run, at their default settings. The task notes the time at which it runs."""
 
-import json
 import os
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 from airflow.providers.standard.sensors.filesystem import FileSensor
-from airflow.sdk import DAG, Asset, task
+from airflow.providers.standard.triggers.file import FileDeleteTrigger
+from airflow.sdk import DAG, Asset, AssetWatcher, task
 
 from airflow_provider_sensors import FileRequestSensor
 
@@ -29,13 +29,22 @@ for name, deferrable in {"poke": False, "deferred": True}.items():
     with DAG(name, **CONTINUOUS):
         work.expand(item=FileRequestSensor(task_id="files", path=FOLDER / name, deferrable=deferrable).output)
 
-# The least that Airflow takes for a deferred task: its own sensor, with no cursor, polling hard, and no mapping.
-with DAG("floor", start_date=datetime(2025, 1, 1, tzinfo=UTC), **CONTINUOUS):
 
-    @task
-    def take():
-        (file,) = (FOLDER / "floor").iterdir()
-        work.function({"request": json.loads(file.read_text())})
-        file.unlink()
+# The floors: the same steps with Airflow's own triggers, polling hard, and with no cursor and no reading.
+def item_of(side):
+    return [{"request": {"answer_to": str(FOLDER / f"{side}.answer")}}]
 
-    FileSensor(task_id="files", filepath=f"{FOLDER}/floor/*.json", deferrable=True, poke_interval=0.05) >> take()
+
+class Bare(FileSensor):
+    def execute_complete(self, context, event=None):
+        Path(self.filepath).unlink()
+        return item_of("deferred_floor")
+
+
+with DAG("deferred_floor", start_date=datetime(2025, 1, 1, tzinfo=UTC), **CONTINUOUS):
+    bare = Bare(task_id="files", filepath=f"{FOLDER}/deferred_floor/flag", deferrable=True, poke_interval=0.05)
+    work.expand(item=bare.output)
+
+trigger = FileDeleteTrigger(filepath=f"{FOLDER}/watcher_floor/flag", poke_interval=0.05)
+with DAG("watcher_floor", schedule=[Asset("flag", watchers=[AssetWatcher(name="flag", trigger=trigger)])]):
+    work.expand(item=task(item_of)("watcher_floor"))
