@@ -169,7 +169,7 @@ def on_disk(count: int, layout: str) -> Iterator[Row]:
         race = Race(f"{count:,} files{layout}", count, write, folder_peer(folder, nested), path=folder, pattern=pattern)
         yield race.backlog()
         yield race.idle(2 if count >= 10_000 and "long" not in layout else 1)
-        yield from map(race.changed, sorted({1, count // 100}) if count <= 10_000 else [count // 100])
+        yield from map(race.changed, sorted({1, max(count // 100, 1)}) if count <= 10_000 else [count // 100])
         if count == 10_000:
             yield race.floor(folder)
         if count >= 10_000 and not layout:
@@ -227,6 +227,8 @@ def noticed(mode: str) -> Row:
 
 def run(quick: bool) -> Iterator[Row]:
     list(on_disk(100, ""))  # Loads both sides' code.
+    for row in list(on_disk(1, ""))[1:]:
+        yield row._replace(work=f"{row.work}: the floor, what a look costs whatever its source", target=None)
     for count in 100, 1_000:
         yield from on_disk(count, "")
     for layout in LAYOUTS:
