@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 MAX_PAGES = 1000
 #: The most bytes in all the pages of one look.
 MAX_BYTES = 256 << 20
+#: A path that picks one record from a list, and then a field of it.
+_FIELD_OF_RECORD = re.compile(r'(.*\])(?:\.(?:\w+|"[^"]*"))+', re.DOTALL)
+#: A path to the body itself, or to an object that it builds from fixed fields. Neither has an envelope.
+_WHOLE_ANSWER = re.compile(r"@|[^\[]*\}")
 
 
 class HttpStatusHook(StatusHook):
@@ -116,7 +120,9 @@ class HttpStatusHook(StatusHook):
         nothing: dict[Any, Any] | None = {}  # Or null, once a page has said so.
         for page in self._pages():
             found = self._records(page) if self.key else self._status(page)
-            if found is None:  # What the path looks for may be on another page.
+            if found is None:
+                if statuses is None and not self._may_be_on_another(page):
+                    return None
                 nothing = None
             elif isinstance(found, dict):
                 statuses = statuses or {}
@@ -180,8 +186,17 @@ class HttpStatusHook(StatusHook):
                 raise ConfigurationError("next_page finds no URL. For a token or a number, give page_param too.")
         raise ConfigurationError(f"{self._where} has more than {MAX_PAGES:,} pages. Ask for larger ones, or filter.")
 
+    def _may_be_on_another(self, page: Any) -> bool:
+        """Tell a record that ``page`` lacks from one whose status is null, which an older record's must not replace."""
+        path = str(self.status).strip()
+        if of_record := _FIELD_OF_RECORD.fullmatch(path):
+            return _search(of_record[1], page) is None
+        return "[" in path or bool(self.next_page)
+
     def _path_to_next(self, page: Any, url: str) -> str | None:
         """Find a link in the body to more of the same list. Refuse a first page that goes on in any other way."""
+        if not self.key and _WHOLE_ANSWER.fullmatch(str(self.status).strip()):
+            return None
         if not (sign := sign_of_more(page, self.records or self.status or "")):
             return None
         # With another path, it may lead to the next job and not to the next page.

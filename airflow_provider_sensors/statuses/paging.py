@@ -32,7 +32,7 @@ class Sign(NamedTuple):
 
 def sign_of_more(page: Any, data_path: str) -> Sign | None:
     """Return the most useful such field, out of those beside and above the data at the JMESPath ``data_path``."""
-    fields = list(_fields(page, re.findall(r"\w+", data_path), ""))
+    fields = list(_fields(page, way := re.findall(r"\w+", data_path), ""))
 
     def named(name: re.Pattern[str], kind: Any) -> list[Sign]:
         return [sign for letters, sign in fields if name.fullmatch(letters) and type(sign.value) in kind]
@@ -47,7 +47,8 @@ def sign_of_more(page: Any, data_path: str) -> Sign | None:
         return None
     if pages := named(_PAGES, [int]):
         return next((sign for sign in pages if sign.value > 1), None)
-    longest = max((len(sign.value) for _, sign in fields if isinstance(sign.value, list)), default=float("inf"))
+    kinds = ((sign.value, (list, dict) if sign.path == ".".join(way) else list) for _, sign in fields)
+    longest = max((len(value) for value, kind in kinds if isinstance(value, kind)), default=float("inf"))
     return next((sign._replace(is_total=True) for sign in named(_TOTAL, [int]) if sign.value > longest), None)
 
 

@@ -155,6 +155,40 @@ def test_one_record_is_looked_for_on_every_page(server, key, expected):
     assert ask(server, items("a", next="/b"), status=f"items[?id=='{key}'].state | [0]", next_page="next") == expected
 
 
+@pytest.mark.parametrize("status", ["items[0].state", "items[?id=='a'] | [0].state", 'items[0]."state"', "state"])
+@pytest.mark.parametrize("link", [{"Link": '</a?page=2>; rel="next"'}, None], ids=["header", "body"])
+def test_a_status_that_is_still_null_is_not_taken_from_an_older_record(server, status, link):
+    first = Answer(items("a", state=None, next=None if link else "?page=2") | {"state": None}, headers=link or {})
+    older = items("a") | {"state": "done"}
+    assert ask(server, lambda request: older if request.query else first, status=status) is None
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("status", ["items[0].state", "items[?id=='a'] | [0].state"])
+def test_a_record_is_looked_for_past_an_empty_page(server, status):
+    assert ask(server, lambda request: items("a") if request.query else items(next="?page=2"), status=status) == "done"
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "expected"),
+    [
+        ({"result": None, "pages": 12}, "result", None),
+        ({"job": None, "next": "/jobs/8"}, "job.state", None),
+        ({"result": None, "total": 100, "errors": []}, "result", None),
+        ({"jobs": {"a": "done"}, "total": 1, "errors": []}, "jobs", {"a": "done"}),
+        ({"main": "green", "next": "red"}, "@", {"main": "green", "next": "red"}),
+        ({"db": {"state": "up"}, "pages": 12}, "{db: db.state}", {"db": "up"}),
+    ],
+)
+def test_an_answer_that_is_no_part_of_a_list_has_no_pages(server, answer, status, expected):
+    assert ask(server, answer, status=status) == expected
+
+
+def test_an_object_of_statuses_can_be_a_first_page_too(server):
+    with pytest.raises(PassingFault, match="more pages, by its field total"):
+        ask(server, {"jobs": {"a": "done"}, "total": 2}, status="jobs")
+
+
 def test_a_page_without_statuses_does_not_replace_the_others(server):
     first, options = {"jobs": {"a": "open"}, "next": "/b"}, {"status": "jobs", "next_page": "next"}
     server.routes["/b"] = {"jobs": None}
