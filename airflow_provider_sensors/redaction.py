@@ -38,8 +38,13 @@ def is_secret(name: str, text: str) -> bool:
 
 def without_secrets(text: str) -> str:
     """Return a URL, connection string, form or JSON body as it is whatever its passwords and tokens are."""
-    text = _FIELD.sub(lambda field: "" if is_secret_name(field[1] or field[2]) else field[0], text)
-    return _PASSWORD.sub(r"\1\2***", text)
+    return _PASSWORD.sub(r"\1\2***", _FIELD.sub(_without_value, text))
+
+
+def _without_value(field: re.Match[str]) -> str:
+    if not is_secret_name(field[1] or field[2]):
+        return field[0]
+    return f"{field[1]}=***" if field[1] else f'"{field[2]}": "***"'
 
 
 def without_credentials(url: str) -> str:
