@@ -47,7 +47,7 @@ def check_environment(
     """
     paths = [name for name in _PATHS if given.get(name) is not None]
     inline = [name for name in (*_PYPI, *_TABLES) if given.get(name) is not None]
-    if paths:  # These may stand in default_args, for the DAG's inline environments.
+    if paths or not complete:  # These may stand in default_args, for the DAG's inline environments.
         inline = [name for name in inline if given[name] and name not in ("channels", "platforms")]
     if not complete <= len(paths) + bool(inline) <= 1:
         raise ValueError(

@@ -71,7 +71,7 @@ class StatusSensor(CheckSensor):
         if "hook" in given:
             arguments = require_status_hook(given["hook"]).constructor_arguments()
             XComArg.apply_upstream_relationship(task, [value for _, value in leaves(arguments)])
-            if given["deferrable"]:
+            if given.get("deferrable"):
                 require_deferrable(given["hook"])
 
     @property

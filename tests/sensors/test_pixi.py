@@ -53,7 +53,9 @@ def test_another_task_may_name_a_mapped_sensors_environment():
         PixiSensor.partial(task_id="b", python_callable=ready).expand(dependencies=[["numpy"], late])
         PixiSensor.partial(task_id="c", python_callable=ready).expand_kwargs(late)
         PixiSensor.partial(task_id="d", python_callable=ready).expand_kwargs([late])
-    assert dag.get_task("ready").downstream_task_ids == set("abcd")
+        dag.default_args["channels"] = ["c"]
+        PixiSensor.partial(task_id="e", python_callable=ready, lock_mode="locked").expand(pixi_project_path=late)
+    assert dag.get_task("ready").downstream_task_ids == set("abcde")
 
 
 def test_defaults_for_inline_environments_leave_a_project_alone():

@@ -256,6 +256,12 @@ def test_a_hook_that_the_triggerer_cannot_import_is_refused_only_if_deferred(bui
         build(Local("x"))
 
 
+def test_another_task_may_say_whether_a_mapped_sensor_defers():
+    with DAG("d"):
+        partial = StatusSensor.partial(task_id="s", hook=MemoryHook("x"), target_status="a")
+        assert partial.expand(deferrable=task(lambda: [True], task_id="how")()).upstream_task_ids == {"how"}
+
+
 def test_a_mapped_sensors_statuses_are_checked_when_the_dag_is_parsed():
     with DAG("d"), pytest.raises(ValueError, match="both a target_status and a failure_status"):
         over_targets(MemoryHook("x"), failure_status="b")
