@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -128,7 +129,7 @@ def _entry(value: object) -> Entry:
 
 def _as_text(fingerprint: object) -> str:
     text = str(fingerprint)
-    if isinstance(fingerprint, set | frozenset) or " at 0x" in text:
+    if isinstance(fingerprint, set | frozenset) or re.search(r" at 0x[0-9a-fA-F]+>", text):
         raise ConfigurationError(
             f"A {type(fingerprint).__name__} is no fingerprint: as text it differs from one process to the next, so "
             f"its entry would always seem changed. Give text, such as a version or a checksum."

@@ -228,6 +228,10 @@ def test_a_fingerprint_that_differs_between_processes_is_refused(fingerprint):
         harness_for({"a": fingerprint}).poke()
 
 
+def test_a_fingerprint_may_speak_of_an_address():
+    assert keys(harness_for({"a": ("Segfault at 0x0000", 2)}).poke()) == ["a"]
+
+
 def test_a_hooks_data_cannot_replace_the_items_own_fields():
     [item] = harness_for({"a": Entry("1", {"partition_key": "b", "attempt": 9})}).poke()
     assert (item["partition_key"], item["attempt"]) == ("a", 1)
