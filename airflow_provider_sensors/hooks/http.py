@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import gzip
 import time
+import zlib
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
@@ -154,8 +153,8 @@ class HttpClient:
             if size > self.max_bytes:
                 raise ConfigurationError(f"{shown(response.url)} sent more than {self.max_bytes:,} bytes{self.advice}.")
 
-        if _is_zipped(response):  # urllib3 would take a stream that stops early for a whole one.
-            chunks = iter(functools.partial(gzip.GzipFile(fileobj=response.raw).read, _CHUNK), b"")
+        if _is_zipped(response):
+            chunks = _unzipped(response.raw.stream(_CHUNK, decode_content=False))
         else:
             admit(response.raw.length_remaining or 0)
             chunks = response.raw.stream(_CHUNK, decode_content=True)
@@ -184,7 +183,22 @@ class HttpClient:
 
 
 def _is_zipped(response: Response) -> bool:
-    return response.headers.get("Content-Encoding", "").strip().lower() in ("gzip", "x-gzip")
+    return response.headers.get("Content-Encoding", "").strip().lower() in ("gzip", "x-gzip", "deflate")
+
+
+def _unzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Not by urllib3, which takes a stream that stops early for a whole one."""
+    stream = None
+    for data in chunks:
+        while data:
+            if stream is None or stream.eof:
+                if stream and not data.startswith(b"\x1f"):  # Not another gzip member, but a stray line end or such.
+                    break
+                stream = zlib.decompressobj(zlib.MAX_WBITS + 32)  # With either header.
+            yield stream.decompress(data, _CHUNK)
+            data = stream.unused_data or stream.unconsumed_tail
+    if stream and not stream.eof:
+        raise EOFError
 
 
 def _follow(session: HttpSession, method: str, url: str, content: dict[str, Any], ends: float) -> Response:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gzip
 import http.client
 import io
 import logging
@@ -34,7 +33,7 @@ _OPTIONS = frozenset(
 )
 #: The only request headers that another host gets.
 _HARMLESS = frozenset({"accept", "cache-control", "content-type", "if-modified-since", "if-none-match", "user-agent"})
-_BROKEN_BODY = (ProtocolError, SSLError, DecodeError, EOFError, gzip.BadGzipFile, zlib.error)
+_BROKEN_BODY = (ProtocolError, SSLError, DecodeError, EOFError, zlib.error)
 #: While a request is being sent, the monotonic time by which it must have ended.
 _ends: ContextVar[float | None] = ContextVar("ends", default=None)
 
@@ -90,7 +89,7 @@ class HttpSession(requests.Session):
         super().__init__()
         self.settings = settings
         self.trust_env = settings.extra.get("trust_env", True)
-        self.headers["Accept-Encoding"] = "gzip"  # The one coding in which an early end is noticed.
+        self.headers["Accept-Encoding"] = "gzip"  # An early end is not noticed in Brotli or Zstandard.
         self.mount("http://", adapter := _Adapter())
         self.mount("https://", adapter)
         self._routes: dict[tuple[str, str], dict[str, Any]] = {}

@@ -2,6 +2,7 @@ import gzip
 import json
 import logging
 import traceback
+import zlib
 from email.utils import formatdate
 
 import pytest
@@ -192,6 +193,18 @@ def test_a_gzip_stream_that_stops_early_is_cut_off(server, framing):
     client.request()
     assert server.connections == opened + (framing == "close")
     assert server.requests[-1].headers["Accept-Encoding"] == "gzip"
+
+
+@pytest.mark.parametrize(("coding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def test_a_compressed_body_must_reach_its_end_and_may_go_on(server, coding, compress):
+    client, zipped = HttpClient(server.url), compress(body := bytes(range(256)) * 4096)
+    for tail in (b"", b"\r\n"):
+        server.routes["/"] = Answer(zipped + tail, headers={"Content-Encoding": coding})
+        assert client.request().body == body
+    for size in (1, len(zipped) // 2, len(zipped) - 1):
+        server.routes["/"] = Answer(zipped[:size], headers={"Content-Encoding": coding})
+        with pytest.raises(PassingFault, match="cut off"):
+            client.request()
 
 
 def test_a_length_that_is_no_number_frames_nothing(server):
