@@ -133,6 +133,7 @@ def apply(
             part = memoryview(part_of(number := start // part_size))
             low, high = number * part_size, (number + 1) * part_size
         write(part[start - low : end - low])
+    text.truncate()
     return text.getvalue()
 
 

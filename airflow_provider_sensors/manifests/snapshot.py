@@ -17,6 +17,7 @@ _SMALL = 128 << 10
 #: The base is written anew once the patch is larger than one part in this many.
 _PATCH_SHARE = 20
 #: The base is saved in parts of this size, so that it is never in memory beside the text, and can be read in part.
+#: Another size is another ``FORMAT``.
 _PART = 2 << 20
 
 
@@ -73,6 +74,8 @@ class Snapshot:
         patch = delta.compose(notes.patch, delta.recognise(notes.outline, like))
         size = sum(stretch[0] for stretch in notes.outline)
         text = delta.apply(patch, size, lambda number: load(f"base/{number}") or b"", _PART)
+        if len(text) != size:
+            raise CursorError("The manifest's snapshot cannot be read: a part of it is missing.")
         held = load("held")
         return cls(text, notes, msgspec.msgpack.decode(held) if held else {})
 

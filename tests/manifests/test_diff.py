@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from airflow_provider_sensors.errors import CursorError
 from airflow_provider_sensors.manifests import delta, diff, snapshot
 from airflow_provider_sensors.manifests.partitions import Partitioner
 from airflow_provider_sensors.manifests.reading import Options, read
@@ -97,3 +98,12 @@ def test_a_few_changes_read_only_their_parts_of_the_base(monkeypatch):
         }
         found, text = diff.Diff(old, manifest, None, False, False), manifest.text
         blobs.update(found.snapshot.blobs(old, found.patch))
+
+
+def test_the_parts_are_of_the_stated_size_and_none_may_be_missing():
+    text = b"".join(b"%032x  t%05d\n" % (n, n) for n in range(60_000))
+    blobs = Snapshot(text).blobs(Snapshot(), None)
+    assert (blobs["base/0"], blobs["base/1"]) == (text[: 2 << 20], text[2 << 20 :])
+    for part in ("base/0", "base/1"):
+        with pytest.raises(CursorError, match="missing"):
+            Snapshot.load({**blobs, part: None}.get)
