@@ -54,7 +54,7 @@ def _is_stump(last: Manifest, old: Snapshot, vanished: list[str]) -> bool:
         return any(each.startswith(name) for each in vanished)
     if not (stump := last.text.strip()) or last.text in old.text:
         return False
-    if old.text.startswith(stump) or b"\n" + stump in old.text:
+    if old.text.startswith(start := last.text.rstrip()) or b"\n" + start in old.text:
         return True
     text = stump[-MAX_TEXT:].decode(errors="replace")
     return is_hex(text.lower()) or (is_hex(text[-8:].lower()) and any(name in text for name in vanished))
@@ -63,10 +63,8 @@ def _is_stump(last: Manifest, old: Snapshot, vanished: list[str]) -> bool:
 def _is_short(checksum: str, was: str, rest: Manifest) -> bool:
     if len(was) >= 8 and was.startswith(checksum):
         return True
-    if rest.form in (
-        "sums",
-        lines.DEBIAN,
-    ):  # The checksum comes first or is labelled, so a short one has shown already.
+    # The checksum comes first or is labelled, so a short one has shown already.
+    if rest.form in ("sums", lines.DEBIAN):
         return False
     above = rest._replace(text=rest.text[rest.text.rfind(b"\n", 0, -_NEARBY) + 1 :]).listing().good
     expected = next(reversed(above.values()), was)

@@ -92,3 +92,10 @@ def test_a_debian_release_cut_at_any_byte_invents_and_repeats_nothing(watching):
     for cut in range(0, len(good), 2):
         assert (watch.after(good[:cut]), watch.after(good)) == ({}, {}), good[:cut]
     assert watch.after(good.replace(B, C).replace("1234", "4321")) == {"main/b": "modified"}
+
+
+def test_an_indented_line_that_is_cut_removes_nothing(watching):
+    good = f"MD5Sum:\n {A} 12 main/a\n {B} 12 main/b\n {C} 1234 main/c\n"
+    watch = watching(good, changes=("added", "modified", "removed"))
+    for cut in range(good.index(C) + 1, len(good)):
+        assert watch.after(good[:cut]) == {}, good[:cut]
