@@ -43,6 +43,8 @@ _SIZES = {algorithm: size for size, algorithm in USUAL.items()}
 # What a column of sizes would look like within a name. No size starts with a zero, as a track's number does.
 _SIZE = r"(?:0|[1-9]\d*+)"
 _SIZE_FIRST, _SIZE_LAST = re.compile(rf"{_SIZE}\s+\S"), re.compile(rf"\s{_SIZE}$")
+# A tab or an equals sign beside a checksum shows that all the rest is the name.
+_SET_APART = re.compile(rf"(?m)^.*?(?:{_H}{{8}}\t|(?:\S[ ]*+\t|\) ?= ?| = ){_LABEL}[\w+/]{{8}})")
 _ESCAPES = {"n": "\n", "r": "\r"}
 _LOWER_HEX = b"0123456789abcdef"
 _PUNCTUATION = bytes.maketrans(b'()[]"*:=,', b" " * 9)
@@ -83,10 +85,14 @@ def hides_sizes(sample: str, form: str) -> bool:
     names, _ = _lines(sample.encode(), form)
     if form == "short" and all(re.match(rf"{_H}{{32,}}\s", name) for name in names):
         return True  # "size checksum name", with sizes of eight digits
+    if len(_SET_APART.findall(sample)) >= len(names) and "\t" not in "".join(names):
+        return False
     if all(map(_SIZE_LAST.search, names)):
         return any(re.search(r"\.\w+\s+\d+$|\s\s\d+$", name) for name in names)  # Unlike "scan 1"
-    if form not in ("sums", "short") or not all(map(_SIZE_FIRST.match, names)):
+    if form == "sfv" or not all(map(_SIZE_FIRST.match, names)):
         return False
+    if form == "names":
+        return True
     # In a line exactly as md5sum writes it, "2024 report.pdf" is a name.
     return bool(re.search(rf"(?m)^[ \t]*+{_H}++(?:(?: |\t|[ \t]{{3,}})\d|  \d++[ \t]{{2}})", sample))
 

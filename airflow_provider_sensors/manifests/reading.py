@@ -84,7 +84,7 @@ def _read_text(text: bytes, options: Options) -> Manifest:
         if len(text) <= size:
             break
     if any(fields) and (form or find_table(sample, None, None, headless=True)):
-        raise ConfigurationError(f"{_named(text)}, and no header row that fits name_field and checksum_field")
+        raise ConfigurationError(f"{_named(text)}, and no columns that fit name_field and checksum_field")
     raise PassingFault(_named(text))
 
 

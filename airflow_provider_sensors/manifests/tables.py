@@ -128,13 +128,15 @@ def _cells(data: list[list[str]], column: int) -> list[str]:
 
 
 def _checksum_columns(header: list[str], data: list[list[str]], field: str | None) -> list[int]:
-    if field:
+    if field and header:
         return _named(header, field)[:1]
     columns = range(len(header) or max(map(len, data), default=0))
     found = [i for i, cell in enumerate(header) if _SUM_HEADING.fullmatch(_bare(cell))]
     holding = [i for i in columns if any(map(CHECKSUM.fullmatch, _cells(data, i)))]
     if not found and not header:
         holding = [i for i in holding if sum(map(bool, map(CHECKSUM.fullmatch, _cells(data, i)))) * 2 > len(data)]
+    if field:  # With no heading to go by, any text with a comma in it would pass for a table.
+        return [i for i in _named(header, field) if i in holding]
     length = {i: max(map(len, _cells(data, i)), default=0) for i in found or holding}
     if not found and len(set(length.values())) < len(length):
         raise ConfigurationError(f"a table with several columns of checksums{_listed(header)}. Set checksum_field")

@@ -197,11 +197,30 @@ def test_the_etag_of_an_upload_in_parts_stands_among_checksums():
 
 
 @pytest.mark.parametrize(
-    "line", ["{1} 12 {0}", "{1}  12  {0}", " {1}     12 {0}", "{1}  {0} 12", "{0} 12 {1}", "12345678  {1}  {0}"]
+    "line",
+    [
+        *("{1} 12 {0}", "{1}  12  {0}", " {1}     12 {0}", "{1}  {0} 12", "{0} 12 {1}", "12345678  {1}  {0}"),
+        *("12 {0} {1}", "   123456789  {0}  {1}", "12\t{0} {1}", "{1} 12\t{0}", "12345678\t{1} {0}"),
+    ],
 )
 def test_a_size_is_never_left_in_a_name(line):
     with pytest.raises(ConfigurationError, match="a size beside each name"):
         listing("".join(line.format(*entry) + "\n" for entry in CLEAN.items()))
+
+
+@pytest.mark.parametrize("name", ["2024 report.pdf", "St.Louis 2024"])
+@pytest.mark.parametrize("line", ["{1}\t{0}", "{0}\t{1}", "{0},{1}", "{0} = {1}", "SHA256 ({0}) = {1}"])
+def test_a_name_that_is_set_apart_keeps_its_number(line, name):
+    assert listing(line.format(name, A) + "\n").good == {name: A}
+
+
+def test_a_numbered_column_must_hold_checksums():
+    fields = {"name_field": "column 1", "checksum_field": "column 2"}
+    assert listing(f"one.laz;{A};1,5\n{N};{B};2,5\n", **fields).good == CLEAN
+    with pytest.raises(PassingFault, match="no entries"):
+        listing("Service unavailable, try later\n", **fields)
+    with pytest.raises(ConfigurationError, match="checksum_field"):
+        listing(f"one.laz,12,{A}\n", **fields)
 
 
 def test_the_columns_of_a_table_with_no_header_go_by_number():
