@@ -92,7 +92,8 @@ class Cursor:
     def hold(self, keys: Mapping[str, float], now: float) -> dict[str, float]:
         """Keep ``keys`` from every run until the given times. Return all the holds that last beyond ``now``."""
         stored = self.read(self.state.held, dict[str, float], {})
-        if (held := {key: until for key, until in {**stored, **keys}.items() if until > now}) != stored:
+        latest = stored | {key: until for key, until in keys.items() if until > stored.get(key, 0)}
+        if (held := {key: until for key, until in latest.items() if until > now}) != stored:
             self.state.held = self.replace(self.state.held, held)
         return held
 

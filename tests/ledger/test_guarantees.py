@@ -267,6 +267,13 @@ def test_a_failed_partition_comes_back_with_its_later_changes_too():
     assert [item["entries"] for item in harness.poke()] == [[["p/1", "1", "2"], ["p/2", "1", "2"]]]
 
 
+def test_a_hold_is_never_shortened_and_takes_no_room_once_over():
+    cursor = Cursor(MemoryStore())
+    cursor.hold({"a": 70, "b": 10}, now=0)
+    assert cursor.hold({"a": 30, "b": 40}, now=20) == {"a": 70, "b": 40}
+    assert (cursor.hold({}, now=70), cursor.state.held) == ({}, None)
+
+
 def test_history_is_bounded(monkeypatch):
     monkeypatch.setattr(settling, "HISTORY_DELIVERIES", 3)
     harness = harness_for(source := {})
