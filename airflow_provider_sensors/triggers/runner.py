@@ -22,6 +22,14 @@ T = TypeVar("T")
 #: Long pauses end on a common beat of this many seconds. The triggerer's supervisor queries the database each time that
 #: log lines reach it, so lines that come together cost far less.
 _BEAT, _LONG_PAUSE = 0.25, 5
+#: Seconds that a look has to itself before the next may start. Threads that start together keep the GIL from the loop.
+_HEAD_START = 0.005
+
+
+@functools.lru_cache(maxsize=1)
+def _turn(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    """Return the lock by which the looks on ``loop`` take turns to start."""
+    return asyncio.Lock()
 
 
 class CheckRunner:
@@ -50,16 +58,21 @@ class CheckRunner:
             self._check.interrupt()
         self._jobs.put(None)
 
-    async def call(self, function: Callable[..., T], *args: Any) -> T:
+    def call(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         """Run ``function`` on the check's thread."""
         future: Future[T] = Future()
         self._jobs.put((functools.partial(function, *args), future))
-        return await asyncio.wrap_future(future)
+        return asyncio.wrap_future(future)
 
     async def look(self, wait: Wait) -> Look:
-        self._rung.clear()
-        started = time.monotonic()
-        found = await self.call(self._look, wait)
+        with contextlib.ExitStack() as on_exit:
+            async with _turn(self._loop):
+                self._rung.clear()
+                started = time.monotonic()
+                looking = self.call(self._look, wait)
+                on_exit.callback(looking.cancel)
+                await asyncio.wait([looking], timeout=_HEAD_START)
+            found = await looking
         self._look_took = time.monotonic() - started
         return found
 

@@ -1,0 +1,39 @@
+"""Many checks on one event loop."""
+
+import asyncio
+import threading
+
+from airflow_provider_sensors.triggers.check import CheckTrigger
+from airflow_provider_sensors.waiting.check import Alarm, Check, Look
+from airflow_provider_sensors.waiting.portable import pack
+from airflow_provider_sensors.waiting.wait import Wait
+
+
+class Hung(Check):
+    def __init__(self):
+        self.interrupted = threading.Event()
+
+    def look(self, wait):
+        self.interrupted.wait(600)
+        return Look("interrupted")
+
+    def interrupt(self):
+        self.interrupted.set()
+
+
+async def event_of(check):
+    trigger = CheckTrigger(pack(check), Wait(poke_interval=60).dumps(), pause=0)
+    return [event async for event in trigger.run()]
+
+
+def test_hung_and_cancelled_looks_leave_the_others_their_turn():
+    async def crowd():
+        hung = [asyncio.create_task(event_of(Hung())) for _ in range(60)]
+        for task in hung[::2]:  # Some in their turn, some in line for it, and some past it.
+            await asyncio.sleep(0.003)
+            task.cancel()
+        events = await asyncio.wait_for(asyncio.gather(*(event_of(Alarm()) for _ in range(10))), 120)
+        return [len(each) for each in events], [task.done() for task in hung[1::2]]
+
+    for _ in range(2):  # A new loop has turns of its own.
+        assert asyncio.run(crowd()) == ([1] * 10, [False] * 30)
