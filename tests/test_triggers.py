@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from airflow_provider_sensors.triggers.check import CheckTrigger
-from airflow_provider_sensors.waiting.check import Alarm, Check, Look
+from airflow_provider_sensors.waiting.check import Alarm, Check, Folder, Look
 from airflow_provider_sensors.waiting.portable import pack
 from airflow_provider_sensors.waiting.wait import Wait
 
@@ -37,3 +37,32 @@ def test_hung_and_cancelled_looks_leave_the_others_their_turn():
 
     for _ in range(2):  # A new loop has turns of its own.
         assert asyncio.run(crowd()) == ([1] * 10, [False] * 30)
+
+
+class HungOnAFolder(Check):
+    entered, released = threading.Event(), threading.Event()
+
+    def __init__(self, path):
+        self.path = path
+
+    def folder(self):
+        return Folder(self.path)
+
+    def look(self, wait):
+        self.entered.set()
+        self.released.wait(600)
+        return Look("released")
+
+
+def test_an_abandoned_look_gives_up_its_folder_watch(tmp_path):
+    async def abandon():
+        before = set(threading.enumerate())
+        task = asyncio.create_task(event_of(HungOnAFolder(str(tmp_path))))
+        await asyncio.to_thread(HungOnAFolder.entered.wait, 60)
+        task.cancel()
+        return [thread for thread in set(threading.enumerate()) - before if thread.name == "folder-watch"]
+
+    [watch] = asyncio.run(abandon())
+    watch.join(60)
+    assert not watch.is_alive()
+    HungOnAFolder.released.set()

@@ -10,7 +10,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, Self, TypeVar
 
 from airflow_provider_sensors.waiting.check import Check, Look
@@ -56,6 +56,7 @@ class CheckRunner:
     def __exit__(self, *_: object) -> None:
         if self._check:
             self._check.interrupt()
+        self._watch.close()  # The thread may hang in a look, and never get to that.
         self._jobs.put(None)
 
     def call(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
@@ -101,10 +102,10 @@ class CheckRunner:
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(function())
-                except Exception as error:
-                    future.set_exception(error)
-                except BaseException as error:  # A hook's sys.exit() must not stop the triggerer.
-                    future.set_exception(RuntimeError(f"The check raised {error!r}"))
+                except BaseException as error:
+                    # A hook's sys.exit() would stop the triggerer, and asyncio takes these two for its own signals.
+                    plain = isinstance(error, Exception) and not isinstance(error, StopIteration | CancelledError)
+                    future.set_exception(error if plain else RuntimeError(f"The check raised {error!r}"))
         self._watch.close()
         if self._check:
             self._check.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -10,6 +11,9 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from airflow_provider_sensors.redaction import safe_line
 from airflow_provider_sensors.waiting.check import Look
 from airflow_provider_sensors.waiting.wait import Wait
+
+#: Seconds that a look may take before it counts as hung, however short ``fault_timeout`` is.
+SHORTEST_HANG = 30
 
 
 class ChangeWatcherTrigger(BaseEventTrigger):
@@ -40,17 +44,26 @@ class ChangeWatcherTrigger(BaseEventTrigger):
         from airflow_provider_sensors.triggers.runner import CheckRunner
 
         wait = Wait(poke_interval=self.poke_interval, fault_timeout=self.fault_timeout)
-        outage_reported = False
+        patience = max(self.fault_timeout, SHORTEST_HANG)
+        outage_reported = hung = False
         with CheckRunner(self.check, self.log) as runner:
             while True:
+                looking = asyncio.create_task(runner.look(wait))
                 try:
-                    found = await runner.look(wait)
+                    await asyncio.wait([looking], timeout=patience)
+                    hung_before, hung = hung, not looking.done()
+                    if hung and not hung_before:  # The look goes on, as it may only be slow.
+                        self.log.error(reason := f"the source has not answered for {patience:.0f} s")
+                        yield TriggerEvent({"reason": reason})
+                    found = await looking
                     outage_reported &= bool(wait.faults)
                 except Exception as error:  # Airflow would start a trigger that ends again at once, which is a loop.
                     # One failed run shows the outage. More would be a loop too.
                     found = Look(f"the watcher is broken: {type(error).__name__}: {error}", done=not outage_reported)
                     outage_reported = True
                     self.log.error("%s", safe_line(found.reason))
+                finally:
+                    looking.cancel()
                 if found.done:
                     yield TriggerEvent({"reason": safe_line(found.reason)})
                 await runner.pause(wait.pause_after(found))

@@ -1,7 +1,9 @@
 """When the watcher wakes its DAG, and above all when it does not."""
 
 import asyncio
+import threading
 import time
+from concurrent.futures import CancelledError
 from unittest import mock
 
 import pytest
@@ -142,13 +144,39 @@ def events_of_trigger(dag, check, steps):
         return asyncio.run(watch())
 
 
-@pytest.mark.parametrize(("error", "at_once"), [(PassingFault("503"), 0), (ConfigurationError("401"), 1)])
+@pytest.mark.parametrize(
+    ("error", "at_once"),
+    [
+        (PassingFault("503"), 0),
+        (ConfigurationError("401"), 1),
+        (StopIteration(), 1),
+        (CancelledError(), 1),
+        (SystemExit(), 1),
+    ],
+)
 def test_a_broken_source_gives_one_run_for_each_outage(dag, error, at_once):
     def an_hour_passes():
         dag.ahead += 3600
 
     outage = [lambda: dag.source.update({"raise": error}), an_hour_passes, an_hour_passes, dag.source.clear]
     assert events_of_trigger(dag, pack(dag.watcher), outage * 2) == [at_once, 1, 1, 1, 1 + at_once, 2, 2, 2]
+
+
+def test_a_hung_look_gives_one_run_and_its_late_answer_still_counts(dag, monkeypatch):
+    answers = threading.Event()
+    monkeypatch.setattr("airflow_provider_sensors.triggers.watcher.SHORTEST_HANG", 0.05)
+    monkeypatch.setattr(DictHook, "read", lambda _: answers.wait(60) and {"a": "1"})
+
+    async def reasons():
+        events = ChangeWatcherTrigger(pack(dag.watcher), poke_interval=3600, fault_timeout=0).run()
+        first = await anext(events)
+        asyncio.get_running_loop().call_later(0.3, answers.set)
+        second = await anext(events)
+        await events.aclose()
+        return ["has not answered" in event.payload["reason"] for event in (first, second)]
+
+    with dag.driver.airflow():
+        assert asyncio.run(asyncio.wait_for(reasons(), 50)) == [True, False]
 
 
 def test_a_watcher_that_cannot_build_its_hook_shows_it_in_one_run(dag):
