@@ -27,6 +27,12 @@ def event(kind, time, run=None, succeeded=(0,)):
     return [{"event": kind, "time": time, "dag": "d", "run": run, "succeeded": succeeded}]
 
 
+def delivered(run, time, *keys):
+    """A batch whose tasks never start."""
+    chunks = [[{"key": key, "version": 1, "run_key": "k1"}] for key in keys]
+    return [{"event": "delivered", "time": time, "dag": "d", "run": run, "chunks": chunks}]
+
+
 FIRST = handled("r1", 1, 2)
 
 
@@ -39,6 +45,11 @@ FIRST = handled("r1", 1, 2)
         (FIRST + event("dropped", 2.5) + handled("r2", 3, 4), 1, ["r1", "r2"], None),
         (FIRST + event("cleared", 2.5, "r1") + handled("r1", 3, 4), 1, ["r1"], None),
         (FIRST + event("deleted", 2.5, "r1") + handled("r2", 3, 4), 1, ["r2"], None),
+        (delivered("r0", 0.5, "a") + FIRST, 1, ["r1"], None),
+        (delivered("r1", 1, "a"), 1, ["r1"], "lost changes"),
+        (delivered("r0", 0.5, "a", "a") + FIRST, 1, ["r1"], "keys twice in one batch"),
+        (FIRST + delivered("r2", 3, "a"), 1, ["r1"], "repeats of done items"),
+        (FIRST + delivered("r2", 3, "b"), 1, ["r1"], "run keys shared by two keys"),
         ([], 1, [], "lost changes"),
         (FIRST, 1, [], "lost changes"),
         (FIRST, 2, ["r1"], "lost changes"),

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections import Counter
 from pathlib import Path
 
 from tests.cluster.cluster import Cluster, running_cluster
@@ -44,7 +45,9 @@ def report(verdict: Verdict) -> bool:
     unsuccessful = sum(not handling.done for handling in verdict.handlings)
     print(f"\n{changes:,} changes to {len(verdict.written):,} keys, {len(events['fault'])} faults")
     print(f"{len(verdict.deliveries):,} runs, {len(events['started']):,} mapped tasks")
-    print(f"{len(verdict.handlings):,} items handled, {unsuccessful:,} of them in tasks that failed or were stopped\n")
+    print(f"{len(verdict.handlings):,} items delivered, {unsuccessful:,} of them to tasks that did not succeed")
+    revived = Counter(event["server"] for event in events["revived"])
+    print(f"Servers that ended by themselves, and were started again: {dict(revived) or 'none'}\n")
     violations = verdict.violations()
     for promise, cases in violations.items():
         print(f"{len(cases):5} {promise}", *(f"\n        {case}" for case in cases[:5]))

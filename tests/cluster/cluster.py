@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.ledger.storage import MemoryStore
 from tests.cluster.journal import Journal
 from tests.cluster.sources import DAGS, Sources
 from tests.cluster.verdict import Verdict
@@ -82,6 +85,12 @@ class Cluster:
         query = """select dag_id, run_id, region_index from task_instance
                    where working_set and task_id = 'process' and state = 'success'"""
         return set(self.sql(query))
+
+    def open_deliveries(self, dag: str) -> set[str]:
+        """Return the runs that the DAG's cursor has as in flight, to show where a fault hit."""
+        query = "select key, value from asset_state_store where last_updated_by_dag_id = %s"
+        store = MemoryStore({key: json.loads(value) for key, value in self.sql(query, [dag])})
+        return {delivery.run_id for delivery in Cursor(store).state.open}
 
     def verdict(self) -> Verdict:
         succeeded = self._successes()

@@ -49,20 +49,32 @@ def kill_worker_while_a_poke_reads(cluster: Cluster, _: str) -> str:
 
 def kill_worker_as_a_poke_commits(cluster: Cluster, dag: str) -> str:
     """Strike just after a sensor has written its cursor, and before Airflow has its batch."""
+
+    def cut_short() -> bool:
+        run = _kill_a_committing_sensor(cluster, dag)
+        ended = "select 1 from task_instance where (dag_id, run_id, task_id, state) = (%s, %s, 'sensor', 'success')"
+        return not cluster.sql(ended, [dag, run]) and run in cluster.open_deliveries(dag)
+
+    cluster.wait(cut_short, f"a kill between the commit and the success of a poke of {dag}")
+    return dag
+
+
+def _kill_a_committing_sensor(cluster: Cluster, dag: str) -> str:
     [(since,)] = cluster.sql("select now()")
     cluster.sources.burst(dag)
-    wrote = """select ti.pid from asset_state_store store join task_instance ti
+    wrote = """select ti.pid, ti.run_id from asset_state_store store join task_instance ti
                on (ti.dag_id, ti.run_id) = (store.last_updated_by_dag_id, store.last_updated_by_run_id)
                where ti.dag_id = %s and ti.task_id = 'sensor' and ti.state = 'running' and ti.working_set
                and store.key = 'head' and store.updated_at > %s"""
     with cluster.deployment.postgres.connect() as connection:
 
-        def victim() -> str | None:
+        def victim() -> tuple[str, str] | None:
             row = connection.execute(wrote, [dag, since]).fetchone()
-            return row and cluster.worker_of(row[0])
+            return (worker, row[1]) if row and (worker := cluster.worker_of(row[0])) else None
 
-        cluster.kill(cluster.wait(victim, f"a poke of {dag}", every=0.01))
-    return dag
+        worker, run = cluster.wait(victim, f"a poke of {dag}", every=0.01)
+    cluster.kill(worker)
+    return run
 
 
 def kill_worker_in_a_mapped_task(cluster: Cluster, dag: str) -> str:
@@ -179,7 +191,10 @@ def drop_the_cursor(cluster: Cluster, dag: str) -> str:
 def take_the_sources_down(cluster: Cluster, _: str) -> None:
     for looks_empty in (False, True):
         with cluster.sources.down(looks_empty=looks_empty):
-            time.sleep(12)
+            asked = threading.Event()
+            cluster.sources.on_read = asked.set
+            cluster.wait(asked.is_set, "a look at the manifest")
+            time.sleep(8)  # The folders are looked at every 2 s.
 
 
 FAULTS = (

@@ -8,7 +8,7 @@ Work is *done* when its task ran to its end and Airflow recorded a success. Thre
 - a deleted run, whose successes nobody can see any more.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -53,7 +53,8 @@ class Verdict:
         self.deliveries: dict[tuple[str, str], list[Event]] = defaultdict(list)
         for event in self.events["delivered"]:
             self.deliveries[event["dag"], event["run"]].append(event)
-        self.handlings = [handling for started in self.events["started"] for handling in self._handlings(started)]
+        tasks = [*self.events["started"], *self._never_started()]
+        self.handlings = [handling for started in tasks for handling in self._handlings(started)]
         self.by_key: dict[tuple[str, str], list[Handling]] = defaultdict(list)
         for handling in sorted(self.handlings, key=lambda handling: handling.start):
             self.by_key[handling.dag, handling.key].append(handling)
@@ -61,6 +62,14 @@ class Verdict:
 
     def _about(self, kind: str, dag: str, run: str) -> Event | None:
         return next((event for event in self.events[kind] if (event["dag"], event["run"]) == (dag, run)), None)
+
+    def _never_started(self) -> Iterator[Event]:
+        """Stand in for the tasks of chunks that were delivered and never ran."""
+        started = {(event["dag"], event["run"], event["index"]) for event in self.events["started"]}
+        for event in self.events["delivered"]:
+            for index, items in enumerate(event["chunks"]):
+                if (event["dag"], event["run"], index) not in started:
+                    yield {**event, "index": index, "items": items, "execution": None}
 
     def _handlings(self, started: Event) -> Iterator[Handling]:
         dag, run, execution = started["dag"], started["run"], started["execution"]
@@ -76,7 +85,7 @@ class Verdict:
                 dag=dag,
                 run=run,
                 start=start,
-                end=self.last_seen[execution],
+                end=self.last_seen.get(execution, start),
                 done=success and execution in self.ended,
                 replay=replay,
                 deleted=bool(deleted),
@@ -103,14 +112,27 @@ class Verdict:
             if any(event["chunks"] != deliveries[0]["chunks"] for event in deliveries):
                 yield f"{dag} {run}"
 
+    def _doubled_keys(self) -> Iterator[str]:
+        for event in self.events["delivered"]:
+            counts = Counter(item["key"] for chunk in event["chunks"] for item in chunk)
+            yield from (f"{event['dag']}/{key} in {event['run']}" for key, count in counts.items() if count > 1)
+
+    def _shared_run_keys(self) -> Iterator[str]:
+        owners: dict[tuple[str, int, str], Handling] = {}
+        for h in self.handlings:
+            if (owner := owners.setdefault((h.dag, h.cursor, h.run_key), h)).key != h.key:
+                yield f"{owner}, and {h}"
+
     def violations(self) -> dict[str, list[str]]:
         """Return, for each promise, the cases that break it."""
         pairs = [(a, b, f"{a}, then {b}") for a, b in self._pairs()]
         return {
             "lost changes": self.unfinished(self.written),
             "keys in two runs at once": [text for a, b, text in pairs if b.start < a.end],
+            "keys twice in one batch": list(self._doubled_keys()),
             "repeats of done items": [t for a, b, t in pairs if a.version == b.version and a.done and not a.deleted],
             "older versions after newer ones": [text for a, b, text in pairs if b.version < a.version],
             "wrong run keys": [text for a, b, text in pairs if (a.version == b.version) != (a.run_key == b.run_key)],
+            "run keys shared by two keys": list(self._shared_run_keys()),
             "replays that differ from their batch": list(self._changed_replays()),
         }
