@@ -73,6 +73,11 @@ def rest(airflow: Airflow, pause: float) -> dict[str, Run]:
 
 
 def run(quick: bool) -> Iterator[Row]:
+    yield from measure("LocalExecutor", 0, quick)
+    yield from measure("Celery", 2, quick)
+
+
+def measure(executor: str, workers: int, quick: bool) -> Iterator[Row]:
     sides = (*WATCHED, *WAITS_AS, "dagster")
     turns, last_ran = 3 if quick else 13, dict.fromkeys(sides, 0.0)
     seconds = defaultdict(list)
@@ -84,7 +89,7 @@ def run(quick: bool) -> Iterator[Row]:
             (folder / side).mkdir()
         settings = {"scheduler.scheduler_idle_sleep_time": 0.05}
         env = {"LATENCY_FOLDER": scratch, "AIRFLOW_CONN_FS_DEFAULT": "fs://"}
-        with Deployment(settings=settings, env=env) as deployment, dagster_daemon(folder):
+        with Deployment(workers=workers, settings=settings, env=env) as deployment, dagster_daemon(folder):
             airflow = deployment.client
             for dag_id in airflow.load(LIVE / "latency_dags.py"):
                 airflow.unpause(dag_id)
@@ -100,8 +105,8 @@ def run(quick: bool) -> Iterator[Row]:
                     if turn and side == "deferred":
                         noticed.append(min(t for t in waiting[side].trigger_times("files") if t > written) - written)
     ms = {side: statistics.median(times) * 1000 for side, times in seconds.items()}
-    yield Row("Local file written to noticed", statistics.median(noticed) * 1000, limit=200)
+    yield Row(f"{executor}: local file written to noticed", statistics.median(noticed) * 1000, limit=200)
     for side, way in {"poke": "@continuous", "deferred": "@continuous and deferred", "watcher": "by watcher"}.items():
-        yield Row(f"File written to user code running, {way}", ms[side], ms["dagster"], 4)
+        yield Row(f"{executor}: file written to user code running, {way}", ms[side], ms["dagster"], 4)
         if floor := ms.get(f"{side}_floor"):
             yield Row("The floor for that: Airflow's own trigger, and no cursor", floor, ms["dagster"])
