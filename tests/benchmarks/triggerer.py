@@ -89,7 +89,7 @@ def measure(folder: Path, each: int, seconds: float) -> list[Row]:
         sources = Sources(folder, server, postgres, each)
         env = {"CROWD_FOLDER": folder, "CROWD_URL": server.url, "CROWD_EACH": each, "CROWD_INTERVAL": INTERVAL}
         env = {name: str(value) for name, value in env.items()} | {"AIRFLOW_CONN_CROWD": postgres.uri}
-        with Deployment(env=env, settings={"core.parallelism": 3}) as deployment:
+        with Deployment(workers=2, env=env, settings={"core.parallelism": 3}) as deployment:
             deployment.client.load(Path(__file__).parent / "live/crowd_dags.py")
             run = deployment.client.trigger("crowd")
             print(f"Starting {5 * each} sensors, at about one a second", file=sys.stderr)
