@@ -1,8 +1,9 @@
 """
 Airflow's state store and run states, as a task or a trigger sees them.
 
-Airflow serves both to triggers but offers no public handle there, nor one for the end of another run. So this module
-alone imports the task runner's own classes, as the triggers of Airflow's standard provider do.
+Airflow serves both to triggers, but its public handles leave gaps: none for the store in a deferred task's trigger, for
+run states in any trigger, or for the end of another run. So this module alone imports the task runner's own classes, as
+the triggers of Airflow's standard provider do, and every caller takes this one way.
 """
 
 from __future__ import annotations
