@@ -9,9 +9,15 @@ ARGS ?=
 
 UV := .tools/uv/bin/uv
 BIN := $(VENV)/bin
-LONG := $(patsubst %,tests/live/test_%.py,alerts edits examples item_runs model outcomes)
+LONG := $(patsubst %,tests/live/test_%.py,alerts edits examples item_runs model outages outcomes roles)
 
 LOWEST_AIRFLOW := $(shell sed -n 's/.*"apache-airflow>=\(.*\)",/\1/p' pyproject.toml)
+# Managed services install Airflow 3.3.1 under its constraints. Those are the newest libraries of the moment at which
+# they were made, so that moment stands in for the file. Four libraries are pinned as the file has them, because other
+# providers hold them back. The file does not list the last four packages, so any release will do.
+MANAGED_AIRFLOW := apache-airflow==3.3.1 --exclude-newer=2026-08-12T08:36:03Z \
+	cachetools==6.2.6 rich==14.3.4 sqlalchemy==2.0.51 starlette==1.5.0 \
+	$(patsubst %,--exclude-newer-package=%=false,apache-airflow-providers-duckdb duckdb fastyaml-rs py-rattler)
 # pyenv's Python of that version if there is one; otherwise uv finds or fetches it.
 python = $(firstword $(wildcard $(HOME)/.pyenv/versions/$(1).*/bin/python) $(1))
 
@@ -42,9 +48,10 @@ test-live: $(VENV)/.test ## Run the tests that share a real Airflow
 test-long: $(VENV)/.test ## Run those of them that take many DAG runs each
 	$(BIN)/pytest -q -n 6 --dist loadgroup $(LONG)
 
-lint: $(VENV)/.test $(VENV)/.lint ## Check style and types
+lint: $(VENV)/.test $(VENV)/.lint ## Check style, layers and types
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 test-cluster: $(VENV)/.test ## Check the guarantees under faults on a distributed Airflow (ARGS=--long)
@@ -53,8 +60,9 @@ test-cluster: $(VENV)/.test ## Check the guarantees under faults on a distribute
 test-package: $(VENV)/.test $(VENV)/.lint $(UV) ## Build the package, install it afresh, use it and check its types
 	UV=$(abspath $(UV)) $(BIN)/pytest -q tests/package/check_types.py tests/package/check_installs.py
 
-test-matrix: ## Run the tests on the lowest Airflow and Python, and on the newest of both
+test-matrix: ## Run the tests on the lowest Airflow and Python, on a managed service's, and on the newest
 	$(MAKE) test test-long VENV=.venv-lowest PYTHON=$(call python,3.11) PINS=apache-airflow==$(LOWEST_AIRFLOW)
+	$(MAKE) test test-long VENV=.venv-managed PYTHON=$(call python,3.12) PINS="$(MANAGED_AIRFLOW)"
 	$(MAKE) test test-long VENV=.venv-newest PYTHON=$(call python,3.13)
 
 bench: $(VENV)/.bench ## Measure speed against the peers

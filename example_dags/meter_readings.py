@@ -5,7 +5,7 @@ Drop a CSV file of meter readings into `incoming/`. It is parsed and loaded, and
     kitchen,3.5
 
 Both are in `$AIRFLOW_HOME/meters`. Make `incoming/` yourself, and `warehouse.db` as an empty file. Take that file away
-for a while to see an outage heal by itself.
+for a while to see an outage: the files fail, and the first new one that succeeds brings them back.
 """
 
 import csv

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from airflow.sdk import DAG, task
 
-from airflow_provider_sensors import Changes, Entry, FileRequestSensor
+from airflow_provider_sensors import Changes, Entry
 from airflow_provider_sensors.testing import SensorHarness
 
 ROOT = Path(__file__).parent.parent
@@ -31,19 +31,6 @@ def test_snippets_stand_in_their_files_and_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}, target
-
-
-def test_only_the_failed_request_comes_back(tmp_path):
-    (tmp_path / "north.json").write_text('{"department": "North"}')
-    (tmp_path / "south.json").write_text('{"department": "South"}')
-    harness = SensorHarness(FileRequestSensor(task_id="requests", path=tmp_path))
-
-    assert {item["partition_key"] for item in harness.poke()} == {"north.json", "south.json"}
-    harness.finish(failed=["south.json"])
-    harness.advance(60)  # The default redelivery_delay.
-
-    [item] = harness.poke()
-    assert (item["request"], item["attempt"]) == ({"department": "South"}, 2)
 
 
 def test_the_architecture_names_only_files_that_exist():

@@ -40,14 +40,6 @@ def test_each_import_of_airflow_is_in_its_place():
     assert [(path, name) for path, file in files.items() for name in imported(file) if not is_allowed(path, name)] == []
 
 
-def test_type_checkers_and_python_find_the_same_public_names():
-    nodes = ast.walk(ast.parse((ROOT / "__init__.py").read_text()))
-    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith(ROOT.name)]
-    typed = {node.module.partition(".")[2]: {alias.name for alias in node.names} for node in imports}
-    assert typed == {module: set(names) for module, names in airflow_provider_sensors._NAMES.items()}
-    assert set(airflow_provider_sensors.__all__) == set().union(*typed.values())
-
-
 def test_each_public_class_has_an_example():
     public = [getattr(airflow_provider_sensors, name) for name in airflow_provider_sensors.__all__]
     assert [each for each in public if isinstance(each, type) and "code-block" not in each.__doc__] == []

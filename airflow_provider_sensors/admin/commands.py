@@ -1,150 +1,176 @@
-"""Checks a user's request against the cursor, and leaves it in the sensor's inbox."""
+"""
+Carries out a user's retry, dismissal, reset, export or import on one sensor's cursor.
+
+A command that changes the cursor is first described in a ``Result``, and is applied only if ``Options.approve`` agrees.
+``delivery/commands.py`` makes the edits. The caller, ``db/actions.py``, checks the permission to edit, wakes the sensor
+and writes the audit log. A second press is a repeat of the cursor's last command within ``REPEAT_SECONDS``, and it does
+nothing.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import msgspec
-import xxhash
-
-from airflow_provider_sensors.admin.errors import Invalid, Refused
-from airflow_provider_sensors.admin.models import Result
-from airflow_provider_sensors.admin.selection import Action, Selection, choose
+from airflow_provider_sensors.admin import consequences
+from airflow_provider_sensors.admin.errors import Forbidden, Invalid, Refused
+from airflow_provider_sensors.admin.models import Options, ResetTo, Result, Selection, digest
+from airflow_provider_sensors.admin.selection import Action, plan
 from airflow_provider_sensors.admin.sensor import Sensor
+from airflow_provider_sensors.admin.store import assign
 from airflow_provider_sensors.admin.view import CursorView
-from airflow_provider_sensors.errors import CursorError
-from airflow_provider_sensors.ledger import backup, inbox
-from airflow_provider_sensors.ledger.model import Command
-from airflow_provider_sensors.ledger.storage import FORMATS, HEAD
+from airflow_provider_sensors.admin.words import age
+from airflow_provider_sensors.common.errors import CursorError, DamagedCursor
+from airflow_provider_sensors.cursor import copying
+from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.cursor.homes import new_id
+from airflow_provider_sensors.cursor.migration.exports import open_old_export
+from airflow_provider_sensors.delivery import commands
 
-MAX_BACKUP_BYTES = 1 << 30
-#: The same request within this many seconds is a second press, even if the work of the first has ended.
+#: A repeat of the last command within this many seconds does nothing, even if the first command's tasks have ended.
 REPEAT_SECONDS = 10
+_REMEMBERED_COMMANDS = 20
+#: The options for acting with no dry run and no confirmation.
+AT_ONCE = Options()
+
+Edit = Callable[[Cursor], object]
 
 
-class _Backup(msgspec.Struct):
-    head: msgspec.Raw
-
-
-def act(sensor: Sensor, action: Action, keys: Sequence[str] = (), dry_run: bool = False, **filters: Any) -> Result:
+def act(sensor: Sensor, action: Action, keys: Sequence[str] = (), options: Options = AT_ONCE, **filters: Any) -> Result:
     """
-    Retry or dismiss the keys that are selected now. Nothing is asked if a named key cannot be acted on.
+    Retry or dismiss the keys that are selected now. Nothing is done if a named key cannot be acted on.
 
     :param filters: The other fields of a ``Selection``.
     """
-    selection = Selection(keys, **filters)
-    if not dry_run:
-        sensor.store.take_turn()
-    if earlier := repeated(sensor, request := _digest(ascii((action, selection)).encode())):
-        return earlier
-    chosen = sensor.read(lambda view: choose(sensor, view, action, selection))
-    keys = [*chosen.queued, *chosen.finished]
-    words = f"{action} {inbox.listed(keys) or 'nothing more'}"
-    if posts := bool(keys) and not dry_run:
-        _post(sensor, Command(action, chosen.finished, queued=chosen.queued, words=words, request=request))
-    return Result(asked=words, keys=len(keys), changed=posts, note=chosen.note or None)
+    selection = Selection.model_construct(keys=keys, **filters)
+    request, tried = digest([action, selection]), dict[float, Result]()
+
+    def apply(view: CursorView) -> Result:
+        cursor = view.cursor
+        # A commit that met a conflict may have been stored all the same. ``tried`` then has its result under a time
+        # that the cursor stores, even if other commands have followed it.
+        stored = next((tried[at] for at in cursor.state.command_times if at in tried), None)
+        if earlier := stored or _second_press(cursor, action, request):
+            return earlier
+        chosen, result = plan(sensor, view, action, selection)
+        if options.approve(result, chosen):
+            (commands.retry if action == "retry" else commands.dismiss)(cursor, chosen, view.now)
+            record_command(sensor, cursor, request, view.now)
+            tried[view.now] = result
+        return result
+
+    return sensor.read(apply, show_progress=False) if options.dry_run else sensor.change(apply)
 
 
-def reset(sensor: Sensor, to: Literal["baseline", "reprocess"], dry_run: bool = False) -> Result:
-    return start_over(sensor, Command(to, words=f"reset to {to}", request=to), None, dry_run)
-
-
-def export(sensor: Sensor) -> bytes:
-    def whole(view: CursorView) -> bytes:
-        if not view.stored.exists:
-            raise Refused("The sensor has no cursor to export.")
-        return backup.export(view.stored)
-
-    return sensor.read(whole)
-
-
-def read_backup(file: Path) -> bytes:
-    try:
-        if file.stat().st_size > MAX_BACKUP_BYTES:
-            raise Refused(f"{file} is larger than {MAX_BACKUP_BYTES:,} bytes, which is the most that is imported.")
-        return file.read_bytes()
-    except OSError as error:
-        raise Refused(f"Cannot read {file}: {error.strerror}.") from error
-
-
-def check_backup(document: bytes) -> bytes:
-    """Read all of an exported cursor, so that a bad one is refused here and never reaches the sensor."""
-    try:
-        document = document.decode(json.detect_encoding(document)).encode()
-        msgspec.json.decode(document, type=_Backup)  # Other JSON could take 25 times its size to build.
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise Invalid(f"This is not an exported cursor: {error}") from error
-    try:
-        return backup.export(backup.open_backup(document))
-    except (CursorError, msgspec.DecodeError) as error:
-        why = f"It is damaged ({error.__cause__})." if error.__cause__ else error
-        raise Invalid(f"The backup cannot be imported. {why}") from error
-
-
-def restore(sensor: Sensor, document: bytes, dry_run: bool = False) -> Result:
-    """:param document: What ``export`` gave."""
-    command = Command("import", words="import a backup", request=_digest(document))
-    return start_over(sensor, command, check_backup(document), dry_run)
-
-
-def known_count(sensor: Sensor) -> int:
-    """Count the keys that starting over would forget."""
-    try:
-        return sensor.read(lambda view: view.stored.counts().tracked)
-    except CursorError:
-        return 0
-
-
-def start_over(sensor: Sensor, command: Command, document: bytes | None, dry_run: bool = False) -> Result:
-    result = Result(asked=command.words, keys=known_count(sensor))
-    if not dry_run:
-        sensor.store.take_turn()
-        sensor.store.confirm()
-    if damaged := _is_damaged(sensor):
-        result.asked = f"delete the damaged cursor, and {command.words}"
-    elif earlier := repeated(sensor, command.request):
-        return earlier
-    if not dry_run:
-        if damaged:
-            sensor.store.clear()  # The sensor could not take up a command on top of it.
-        _post(sensor, command, document)
-        result.changed = True
+def reset(sensor: Sensor, to: ResetTo, options: Options = AT_ONCE) -> Result:
+    result = plan_start(sensor, f"reset to {to}", to, lambda own: consequences.of_reset(own, to))
+    if options.approve(result, to):
+        start_over(sensor, to, lambda cursor: commands.reset(cursor, to == "baseline"))
     return result
 
 
-def repeated(sensor: Sensor, request: str) -> Result | None:
-    """The inbox keeps its last command after the sensor has taken it up. A command's id is its time."""
-    last = next(reversed(sensor.read(lambda _: inbox.pending(sensor.store, 0))), None)
-    if last is None or last.request != request:
-        return None
-    if time.time() - last.id / 1e6 < REPEAT_SECONDS:
-        return Result(asked=last.words, keys=0, note=f"The same was asked less than {REPEAT_SECONDS} seconds ago.")
-    if inbox.starts_over(last) and last.id > sensor.read(lambda view: view.stored.state.applied):
-        return Result(asked=last.words, keys=0, note="The same is waiting for the sensor's next look.")
-    return None
+def export(sensor: Sensor) -> bytes:
+    """Return the cursor as a SQLite file, with the outcomes of the runs that have ended."""
+
+    def content(view: CursorView) -> bytes:
+        if not view.cursor.exists:
+            raise Refused("The sensor has no cursor to export.")
+        if not view.shows_errors:
+            raise Forbidden("A cursor holds its tasks' errors, so this also takes the permission to read their logs.")
+        return copying.export(view.cursor)
+
+    return sensor.read(content, show_progress=False)
 
 
-def _digest(request: bytes) -> str:
-    return xxhash.xxh3_64_hexdigest(request)
+def restore(sensor: Sensor, document: bytes, options: Options = AT_ONCE) -> Result:
+    """Replace the cursor with ``document``, which ``export`` returned in this release or an earlier release."""
+    request = digest(document)
+    with _open_backup(document) as backup:
+        result = plan_start(sensor, "import a backup", request, consequences.of_replacing_by(backup))
+        if options.approve(result, request):
+            start_over(sensor, request, lambda cursor: commands.restore(cursor, backup))
+    return result
 
 
-def _is_damaged(sensor: Sensor) -> bool:
-    with contextlib.suppress(CursorError):
-        head = sensor.store.get(HEAD)
-        if not isinstance(head, dict) or head.get("format") not in FORMATS:
-            return False  # Absent, or another release's.
-        export(sensor)
-        return False
-    return True
-
-
-def _post(sensor: Sensor, command: Command, document: bytes | None = None) -> None:
+def _open_backup(document: bytes) -> Cursor:
     try:
-        sensor.read(lambda _: inbox.post(sensor.store, command, document))
-    except ValueError as error:
-        raise Refused(str(error)) from error
+        is_sqlite = document.startswith(copying.SQLITE_HEADER)
+        return copying.open_export(document) if is_sqlite else open_old_export(document)
+    except CursorError as error:
+        why = str(error).partition(" Use `airflow sensors")[0]  # That remedy is for a stored cursor.
+        raise Invalid(f"The file cannot be imported. {why}") from error
+
+
+def plan_start(sensor: Sensor, asked: str, request: str, foresee: Callable[[Cursor], str]) -> Result:
+    """
+    Describe a reset, an import or an adoption, each of which replaces all that the sensor remembers.
+
+    :param asked: The command in words.
+    :param request: A text that identifies the command, by which a second press is recognized.
+    :param foresee: Returns the consequence, given the sensor's present cursor. A damaged cursor counts as empty.
+    """
+
+    def describe(cursor: Cursor, words: str = asked) -> Result:
+        result = Result(asked=words, keys=cursor.counts().tracked, consequence=foresee(cursor))
+        return _second_press(cursor, asked, request) or result
+
+    if not is_damaged(sensor):
+        return sensor.read(lambda view: describe(view.cursor))
+    with copying.scratch() as empty:
+        return describe(empty, f"delete the damaged cursor, and {asked}")
+
+
+def is_damaged(sensor: Sensor) -> bool:
+    """Say whether the sensor's cursor is damaged. A cursor in Variables is read whole, as any block may be bad."""
+
+    def check(view: CursorView) -> bool:
+        return bool(view.cursor.database.size) and view.cursor.value("PRAGMA quick_check(1)") != "ok"
+
+    try:
+        return sensor.read(check)
+    except DamagedCursor:
+        return True
+
+
+def start_over(sensor: Sensor, request: str, fill: Edit) -> None:
+    """
+    Have ``fill`` edit the sensor's cursor, or a new cursor if the sensor has none or its cursor is damaged.
+
+    The cursor is then assigned to the sensor. So a sensor that had stopped, in doubt about its cursor, goes on.
+    """
+    store = sensor.store
+
+    def edit(cursor: Cursor) -> str:
+        fill(cursor)
+        record_command(sensor, cursor, request)
+        cursor.commit()
+        return cursor.id
+
+    with contextlib.closing(store):
+        if (store.tag or store.on_asset.exists) and not is_damaged(sensor):
+            own = sensor.change(lambda view: edit(view.cursor))
+        else:
+            with store.cursors.open(new_id()) as cursor:  # No poll finds this cursor until it is assigned.
+                own = edit(cursor)
+            if store.tag:
+                store.cursors.delete(store.tag.cursor)
+        assign(store, own)
+
+
+def _second_press(cursor: Cursor, asked: str, request: str) -> Result | None:
+    state = cursor.state
+    if state.last_command != request or time.time() - state.command_times[-1] >= REPEAT_SECONDS:
+        return None
+    effect = f"This was done {age(state.command_times[-1])} ago."
+    return Result(asked=asked, effect=effect, note="It is not done twice.")
+
+
+def record_command(sensor: Sensor, cursor: Cursor, request: str, now: float | None = None) -> None:
+    """Note in the cursor that a command was carried out, so that the sensor polls and a second press does nothing."""
+    commands.note_command(cursor)
+    state = cursor.state
+    state.dag_id, state.task_id = sensor.dag_id, sensor.task_id
+    state.last_command = request
+    state.command_times = [*state.command_times, now or time.time()][-_REMEMBERED_COMMANDS:]

@@ -1,285 +1,115 @@
-"""Where keys stand, and why. A listing reads no more of the cursor than the rows that are taken from it need."""
+"""
+Turns rows of the cursor's SQL view ``keys`` into the ``Key`` models that users see.
+
+Each model says in words why the key is in its state, and what will happen to it next. The lists of keys, a key's
+history and the refusal of a command all use these words.
+"""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, filterfalse
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any
 
-from airflow_provider_sensors.admin.names import EVERY, Match, Names, answered, other_names
-from airflow_provider_sensors.admin.times import duration
-from airflow_provider_sensors.admin.view import BatchView, CursorView, Placed
-from airflow_provider_sensors.ledger.items import NO_RUN, Delivery, Item
-from airflow_provider_sensors.ledger.model import Page
-from airflow_provider_sensors.ledger.pool import decode_items
+from airflow_provider_sensors.admin.models import Key
+from airflow_provider_sensors.admin.view import SHOWN_AS, CursorView
+from airflow_provider_sensors.admin.words import duration
+from airflow_provider_sensors.cursor.database import short
+from airflow_provider_sensors.cursor.keys import KeyRow
+from airflow_provider_sensors.cursor.model import FOLLOWING, IN_FLIGHT, QUARANTINED, Item
 
-#: The most urgent first. The open ones need no read of the whole snapshot, so they are quick at any size.
-OPEN_STATES = ("quarantined", "rejected", "in_flight", "waiting", "settling")
-STATES = (*OPEN_STATES, "done", "vanished")
-
-
-class KeyState(NamedTuple):
-    key: str
-    state: str
-    why: str = ""
-    #: When the change was found, or the entry vanished.
-    since: float | None = None
-    #: The delivery that has it, or had it last.
-    delivery: Delivery | None = None
-    #: The names of its entries, where they differ from the key.
-    names: tuple[str, ...] = ()
-    #: How a key that is done came to be so, or that a waiting one has been handed over.
-    outcome: str = ""
+_OUTCOME_IN_WORDS = {
+    "succeeded": "its tasks succeeded",
+    "skipped": "its mapped task skipped it",
+    "handed_over": "it was handed over, and Airflow cannot tell how its run ended",
+    "dismissed": "a user gave it up",
+    "baseline": "it was in the baseline",
+    "no_delivery": "no delivery of it is on record: its change called for none, or was long ago",
+}
 
 
-class Group(NamedTuple):
-    """Some wanted keys of one state. They can be counted without building their rows."""
-
-    state: str
-    size: int
-    keys: Callable[[], list[str]]
-    rows: Callable[[slice], Iterable[KeyState]]
-
-
-def groups(view: CursorView, states: Collection[str] = STATES, match: Match = EVERY) -> Iterator[Group]:
-    listers = (_quarantined, _rejected, _in_flight, _waiting, _settling, _done, _vanished)
-    if match.text and is_partitioned(view) and (view.cursor.state.open or any(view.cursor.state.queues())):
-        entries = (names for _, _, names in view.names.of_table(view.snapshot.index.steady))
-        match = match._replace(partitions=frozenset(chain(*(each.keys_at(match.places(each)) for each in entries))))
-    for state, lister in zip(STATES, listers, strict=True):
-        if state in states:
-            yield from (group for group in lister(view, match) if group.size)
-
-
-def key_states(view: CursorView, states: Collection[str] = STATES, match: Match = EVERY) -> Iterator[KeyState]:
-    return chain.from_iterable(group.rows(slice(None)) for group in groups(view, states, match))
-
-
-def deliveries_of(view: CursorView, match: Match) -> Iterator[Placed]:
-    """Yield each time that a wanted key was delivered, the newest first."""
-    for batch in view.batches.values():
-        if places := match.places(view.names.of_items(batch.delivery.items)):
-            view.names.require_time()
-            items, outcomes = view.cursor.items_of(batch.delivery), batch.outcomes()
-            yield from (Placed(items[place], batch, outcomes[place]) for place in places)
+def explain(view: CursorView, rows: list[KeyRow]) -> list[Key]:
+    """Return a ``Key`` for each row, in the same order. Its error is left out unless the user may read the logs."""
+    cursor, explained = view.cursor, []
+    items = {item.id: item for item in cursor.select(Item, "id IN :ids", ids=[row.item or 0 for row in rows])}
+    members = defaultdict(list)
+    for key, is_gone, name in cursor.query(
+        """SELECT key, state = 'vanished', COALESCE(long_name, name) FROM present_entries
+        WHERE cursor_id = :cursor AND key IN :keys""",
+        keys=[short(row.key) for row in rows],
+    ):
+        members[key, is_gone].append(name)
+    for row in rows:
+        item, delivery = items.get(row.item or 0), view.deliveries.get(row.delivery)
+        names = [entry.name for entry in item.entries] if item else members[short(row.key), row.state == "vanished"]
+        fields: dict[str, Any] = row._asdict() | {
+            "why": _about_item(view, item) if item else _about_entry(view, row),
+            "outcome": SHOWN_AS.get(row.outcome or "", row.outcome),
+            "error": view.if_allowed(row.error),
+            "entries": sorted({*names} - {row.key}),
+        }
+        if delivery:
+            fields.update(dag_id=delivery.dag_id, run_id=delivery.run_id)
+        explained.append(Key(**fields))
+    return explained
 
 
-def known_keys(view: CursorView) -> list[str]:
-    """Return every key and name that the cursor has, outside its history."""
-    state, index = view.cursor.state, view.snapshot.index
-    refs = [page.ref for page in chain(*state.queues())] + [delivery.items for delivery in state.open]
-    entries = (names for layout in (index.vanished, index.steady) for _, _, names in view.names.of_table(layout))
-    return list(chain(view.snapshot.open, *map(Names.all, chain(map(view.names.of_items, refs), entries))))
-
-
-def _of_rows(state: str, rows: list[KeyState]) -> Group:
-    return Group(state, len(rows), lambda: [row.key for row in rows], rows.__getitem__)
-
-
-def _queue(
-    view: CursorView, pages: list[Page], match: Match, state: str, why: Callable[[Item], str]
-) -> Iterator[Group]:
-    def keys(page: Page, places: Sequence[int]) -> list[str]:
-        return view.names.of_items(page.ref).keys_at(places)
-
-    def rows(page: Page, places: Sequence[int], part: slice) -> Iterator[KeyState]:
-        items = decode_items(view.cursor.storage.get(page.ref))
-        return (_queued(view, items[place], state, why(items[place])) for place in places[part])
-
-    only = _pages_with(view, match.names) if match.names and any(page.number for page in pages) else None
-    for page in pages:
-        if only is None or page.number in only:
-            places = match.places(view.names.of_items(page.ref)) if match.test else range(page.count)
-            if match.test and len(places) > 1:
-                view.names.require_time()
-            yield Group(state, len(places), partial(keys, page, places), partial(rows, page, places))
-
-
-def _pages_with(view: CursorView, names: frozenset[str]) -> set[int] | None:
-    """Return the numbers of the queues' pages that can have these names, if the snapshot can tell their keys."""
-    if view.cursor.state.parked or (source := view.cursor.state.source) is None:
-        return None
-    entries = view.snapshot.named(names)
-    keys = {record.key or name for name, record in entries.items()}
-    return view.cursor.directory.pages_with(source.id, keys | names) if names <= {*keys, *entries} else None
-
-
-def _queued(view: CursorView, item: Item, state: str, why: str) -> KeyState:
-    batch = view.batches.get(item.delivery) if item.delivery else None
-    delivery = batch.delivery if batch else None
-    outcome = "handed_over" if delivery and item.postponed and NO_RUN in delivery.outcomes else ""
-    return KeyState(item.key, state, why, item.since, delivery, other_names(item), outcome)
-
-
-def _quarantined(view: CursorView, match: Match) -> Iterator[Group]:
-    def why(item: Item) -> str:
-        return f"{item.why} in attempt {item.failures}, its last" if item.failures else item.why
-
-    return _queue(view, view.cursor.state.quarantined, match, "quarantined", why)
-
-
-def _rejected(view: CursorView, match: Match) -> Iterator[Group]:
-    source = view.cursor.state.source
-    entries = view.snapshot.open.items() if source and source.rejected_count else ()
-    rows = [KeyState(name, "rejected", r.problem) for name, r in entries if r.problem and match.takes(name, r.key)]
-    yield _of_rows("rejected", rows)
-
-
-def _in_flight(view: CursorView, match: Match) -> Iterator[Group]:
-    def row(item: Item, delivery: Delivery) -> KeyState:
+def _about_item(view: CursorView, item: Item) -> str:
+    """Explain the state of a key that has an unfinished item."""
+    if item.state == QUARANTINED:
+        failure = f"{item.why} in attempt {item.failures}" if item.failures else item.why
+        return f"{failure}; {_next_trial(view, item)}"
+    if item.state == IN_FLIGHT:
         why = f"{item.shown_change}; attempt {item.failures + 1}"
-        return KeyState(item.key, "in_flight", why, item.since, delivery, other_names(item))
-
-    wanted = (each for each in view.unsettled() if match.takes(each.item.key, *other_names(each.item)))
-    yield _of_rows("in_flight", [row(each.item, each.batch.delivery) for each in wanted])
-
-
-def _waiting(view: CursorView, match: Match) -> Iterator[Group]:
-    state, now = view.cursor.state, time.time()
-
-    def hold(item: Item) -> str:
-        left = view.held.get(item.key, 0) - now
-        held = left > 0 and now + left >= item.due
-        return f"held for {duration(left)} more, as an earlier run's task may still be running" if held else ""
-
-    def again(item: Item) -> str:
-        due = f"due in {duration(item.due - now)}" if item.due > now else "due"
-        when = "waits for the work to be up again" if state.health.outage else f"is {hold(item) or due}"
-        return f"{item.why or item.shown_change}; attempt {item.failures + 1} {when}"
-
-    def following(item: Item) -> str:
-        return f"{item.shown_change}; it follows the run that has its key"
-
-    def fresh(item: Item) -> str:
-        return f"{item.shown_change}; {hold(item) or 'not delivered yet'}"
-
-    for pages, why in (state.retrying, again), (state.following, following), (state.waiting, fresh):
-        yield from _queue(view, pages, match, "waiting", why)
-
-    def rows(keys: list[str], part: slice) -> Iterator[KeyState]:
-        return (KeyState(key, "waiting", "not delivered yet; it is read again at its turn") for key in keys[part])
-
-    for keys in _owed(view, match):
-        yield Group("waiting", len(keys), keys.copy, partial(rows, keys))
+    elif item.state != FOLLOWING:
+        why = f"{item.why or item.shown_change}; {_next_attempt(view, item)}"
+    elif item.change in view.cursor.state.rules.changes or item.due:
+        why = f"{item.shown_change}; it follows the run that has its key"
+    else:
+        why = f"{item.shown_change}; it is delivered only if the run that has its key fails"
+    if item.group_limit:
+        why += f"; its group was split to find the bad item, so it goes in a group of at most {item.group_limit:,}"
+    return why
 
 
-def _owed(view: CursorView, match: Match) -> Iterator[list[str]]:
-    """Yield the wanted keys whose change has no item yet, for each range of the table unless they are named."""
-    if not (view.cursor.state.source and view.cursor.state.source.owed):
-        return
-    if match.names is not None:
-        yield [name for name in sorted(match.names) if (record := view.snapshot.steady.get(name)) and record.owed]
-        return
-    for _, _, names in view.names.of_table(view.snapshot.index.steady, "owed"):
-        yield names.keys_at(match.places(names))
+def _next_attempt(view: CursorView, item: Item) -> str:
+    due_in, grace = max(item.due - view.now, 0), view.grace_periods.get(short(item.key), 0) - view.now
+    if grace >= due_in:
+        return f"it is in its grace period for {duration(grace)} more, as an earlier run's task may still be running"
+    if not item.due:
+        return "not delivered yet"
+    return f"attempt {item.failures + 1} is due{f' in {duration(due_in)}' if due_in else ''}"
 
 
-def _settling(view: CursorView, match: Match) -> Iterator[Group]:
-    source = view.cursor.state.source
-    entries = view.snapshot.open.items() if source and source.lacking_count else ()
-    wanted = ((name, r) for name, r in entries if r.lacks and not r.problem and match.takes(name, r.key))
-    yield _of_rows("settling", [_entry(name, r.key, "settling", f"it lacks {r.lacks}", r.since) for name, r in wanted])
+def _next_trial(view: CursorView, item: Item) -> str:
+    if item.is_final:
+        return "it is not tried again until it changes or you retry it"
+    words = "it is tried again when another item succeeds"
+    if (due := view.cursor.summary.trial_due) is None:
+        return words
+    when = f"in {duration(due - view.now)}" if due > view.now else "at the next poll"
+    return f"{words}, or on its turn in the hourly trials, of which the next is {when}"
 
 
-def _done(view: CursorView, match: Match) -> Iterator[Group]:
-    """Yield the keys that have nothing left to do, in order. ``with_outcomes`` says more about them."""
-
-    def rows(keys: str, part: slice) -> Iterator[KeyState]:
-        return (KeyState(key, "done") for key in keys.split("\0")[part])
-
-    found: Iterator[tuple[int, str]] = ((len(keys), "\0".join(keys)) for keys in _at_rest(view, match))
-    for size, keys in answered((view.version, match.text), found) if match.text or not match.test else found:
-        yield Group("done", size, partial(keys.split, "\0"), partial(rows, keys))
-
-
-def _at_rest(view: CursorView, match: Match) -> Iterator[list[str]]:
-    layout = view.snapshot.index.steady
-    quiet = {n: r.key for n, r in view.snapshot.open.items() if r.fingerprint and not (r.problem or r.lacks)}
-    partitioned = is_partitioned(view) or any(quiet.values())
-    busy = _busy(view, EVERY if partitioned and not match.text else match)
-    match = match._replace(partitions=frozenset())  # Their entries are all here.
-
-    def ranges() -> Iterator[list[str]]:
-        owed = _owed(view, match._replace(names=None))
-        for low, high, names in view.names.of_table(layout):
-            keys = list(filterfalse(set(next(owed, ())).__contains__, names.keys_at(match.places(names))))
-            here = (name for name in quiet if low <= name and (high is None or name < high))
-            if more := [quiet[name] or name for name in here if match.takes(name, quiet[name])]:
-                keys = sorted(keys + more)
-            yield list(filterfalse(busy.__contains__, keys)) if busy else keys
-
-    if not partitioned:
-        yield from ranges()
-        return
-    found = list(ranges())  # A partition's entries can be anywhere in the table.
-    view.names.require_time(sum(map(len, found)))
-    keys = sorted(dict.fromkeys(chain(*found)))
-    yield from (keys[start : start + 10_000] for start in range(0, len(keys), 10_000))
-
-
-def is_partitioned(view: CursorView) -> bool:
-    layout = view.snapshot.index.steady
-    return any(page.keys for page in layout.pages()) or any(record.key for record in layout.recent.values())
-
-
-def _busy(view: CursorView, match: Match) -> set[str]:
-    """Return the wanted keys of the present source that are queued, quarantined or in flight."""
-    state, busy = view.cursor.state, set[str]()
-    here = state.source and state.source.id
-    for page in chain(*state.queues()):
-        names = view.names.of_items(page.ref)
-        if places := match.places(names):
-            view.names.require_time(len(busy))
-            if state.parked:
-                busy.update(item.key for item in decode_items(view.cursor.storage.get(page.ref)) if item.source == here)
-            else:
-                busy.update(names.keys_at(places))
-    return busy.union(item.key for item in view.cursor.in_flight() if item.source == here)
-
-
-def _vanished(view: CursorView, match: Match) -> Iterator[Group]:
-    snapshot = view.snapshot
-
-    def rows(names: Names, places: Sequence[int], part: slice) -> Iterator[KeyState]:
-        gone = [(name, r) for name in names.names_at(places[part]) if (r := snapshot.vanished.get(name))]
-        # A partition that has other entries has not vanished.
-        remaining = {record.key for _, record in snapshot.members({record.key for _, record in gone if record.key})}
-        for name, record in gone:
-            waits = snapshot.unconfirmed.get(name)
-            why = "its removal waits for a look to confirm it" if waits else "it is not new if it returns unchanged"
-            key = None if record.key in remaining else record.key
-            yield _entry(name, key, "vanished", f"gone from the source; {why}", record.since)
-
-    for _, _, names in view.names.of_table(snapshot.index.vanished):
-        places = match.places(names)
-        yield Group("vanished", len(places), partial(names.keys_at, places), partial(rows, names, places))
-    if match.names is None:  # A key that is named is looked up in the history anyway.
-        yield from _cleared(view, match)
-
-
-def _cleared(view: CursorView, match: Match) -> Iterator[Group]:
-    """Yield the keys that the sensor has archived or deleted, the newest first. Only the history still has them."""
-
-    def rows(batch: BatchView, places: list[int], part: slice) -> Iterator[KeyState]:
-        items, outcomes = view.cursor.items_of(batch.delivery), batch.outcomes()
-        for item, outcome in ((items[place], outcomes[place]) for place in places[part]):
-            why = "archived or deleted after its work"
-            yield KeyState(item.key, "vanished", why, item.since, batch.delivery, other_names(item), outcome)
-
-    if not (batches := [batch for batch in view.batches.values() if batch.delivery.clears_done]):
-        return
-    view.names.require_time(view.counts().tracked)
-    known = set(known_keys(view))
-    for batch in batches:
-        view.names.require_time(len(known))
-        names, outcomes = view.names.of_items(batch.delivery.items), batch.outcomes()
-        keys = names.keys_at(range(names.size))
-        places = [n for n in match.places(names) if keys[n] not in known and outcomes[n] in ("succeeded", "skipped")]
-        known.update(keys[n] for n in places)
-        yield Group("vanished", len(places), partial(names.keys_at, places), partial(rows, batch, places))
-
-
-def _entry(name: str, key: str | None, state: str, why: str, since: float | None) -> KeyState:
-    return KeyState(key or name, state, why, since, names=(name,) if key not in (None, name) else ())
+def _about_entry(view: CursorView, row: KeyRow) -> str:
+    """Explain the state of a key that has no item in that state, such as a rejected or a finished key."""
+    source, outcome = view.cursor.source, row.outcome or ""
+    ending = _OUTCOME_IN_WORDS.get(outcome, f"its delivery ended as {SHOWN_AS.get(outcome, outcome)}")
+    match row.state:
+        case "rejected":
+            return row.why
+        case "settling":
+            return f"it is waiting for {row.why}"
+        case "in_flight":
+            return "a run that was cleared, or began before a reset, is working on it"
+        case "waiting":
+            return "a user has retried it; the next poll reads it again"
+        case "vanished" if outcome:
+            return f"{row.why or 'archived or deleted'}; last delivered as {row.change}; {ending}"
+        case "vanished" if source and source.confirm_at is not None:
+            return "gone from the source; a later poll has to confirm the latest removals"
+        case "vanished":
+            return "gone from the source; it is not new if it returns unchanged"
+    why = ending if outcome in ("baseline", "no_delivery") else f"{row.change}; {ending}"
+    if row.fingerprint and source and source.fingerprint_is:
+        return f"its {source.fingerprint_is} is {row.fingerprint}; {why}"
+    return why

@@ -1,135 +1,145 @@
-"""Runs a sensor's next look on a copy of its cursor."""
+"""
+Shows what a sensor's next poll would deliver, by running the real poll on a copy of its cursor in memory.
+
+The poll reads the real source, but it stores nothing, moves no files, starts no runs and sends no alerts. A preview
+imports the DAG file, so the API server must never run one. The command line calls ``from_file`` itself, and the API has
+the triggerer call it through ``preview_trigger.py``.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors.admin.errors import Refused
 from airflow_provider_sensors.admin.models import Preview, Rejection
-from airflow_provider_sensors.admin.sensor import Sensor, steadily
-from airflow_provider_sensors.admin.view import CursorView
-from airflow_provider_sensors.checks.home import Home
-from airflow_provider_sensors.checks.host import Host
+from airflow_provider_sensors.common.errors import CursorError
+from airflow_provider_sensors.common.redaction import error_line, hiding, safe_line, values_to_hide
 from airflow_provider_sensors.compat.dags import open_bundle, parse_file, template_context
-from airflow_provider_sensors.errors import CursorError, PassingFault
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.delivering import Run
-from airflow_provider_sensors.ledger.items import Delivery
-from airflow_provider_sensors.ledger.runs import Instances, Runs
-from airflow_provider_sensors.ledger.snapshot import Snapshot
-from airflow_provider_sensors.ledger.storage import HEAD, MemoryStore, Store
-from airflow_provider_sensors.redaction import error_line, hiding, safe_line, values_to_hide
-from airflow_provider_sensors.sensors.change import ChangeSensor
-from airflow_provider_sensors.sensors.work import work_of
-from airflow_provider_sensors.store.claim import Place
+from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.cursor.directory import Directory
+from airflow_provider_sensors.cursor.homes import InMemory, KeyValues
+from airflow_provider_sensors.cursor.sensor_store import SensorId, SensorStore
+from airflow_provider_sensors.cursor.snapshot import Snapshot
+from airflow_provider_sensors.cursor.variables import VariablesHome
+from airflow_provider_sensors.delivery.delivering import Run
+from airflow_provider_sensors.delivery.runs import NOT_MAPPED, Instances, Runs
+from airflow_provider_sensors.runtime.change_sensor import ChangeSensor
+from airflow_provider_sensors.runtime.ownership.claim import Place
+from airflow_provider_sensors.runtime.ownership.owner import Ownership
+from airflow_provider_sensors.runtime.poll.host import Host
+from airflow_provider_sensors.runtime.work import work_of
 
-if TYPE_CHECKING:
-    from airflow_provider_sensors.store.sensor_store import SensorStore
+#: Finds the kind and name of a Variable or connection in Airflow's error for a missing one.
+_MISSING = re.compile(r"\b(VARIABLE|CONNECTION)_NOT_FOUND: .*?(?:'(?:key|conn_id)': '|Variable )([^' ]+)")
 
 
 class Facts(msgspec.Struct):
-    """What a preview needs of Airflow's database. It also stands in for ``Dags``."""
+    """
+    What a preview needs from Airflow's database, gathered by ``db/preview.py`` because the triggerer cannot query it.
 
-    dag_id: str
-    task_id: str
-    asset: str
-    asked_at: str
+    The methods implement the protocol ``Dags`` of ``runtime/ownership/claim.py``, by which the poll finds its cursor.
+    """
+
+    sensor: SensorId
     bundle: str
     file: str
-    #: The run that fills the templates in, and the id of the one that looks.
+    #: The run that fills the templates in, as JSON, and the run id under which the preview polls.
     dag_run: dict[str, Any]
     run_id: str
-    ran_before: bool
-    #: Where each change sensor of each DAG is defined.
-    places: dict[str, dict[str, Place]]
-    #: A trigger cannot ask how work ended. It gets the cursor's head, and what settling that would write.
-    head: Any = None
-    settled: dict[str, Any] = {}
-
-    def settle(self, sensor: Sensor) -> None:
-        self.head, overlay = sensor.store.get(HEAD), Overlay(sensor.store)
-        if self.head is not None:
-            CursorView(overlay, sensor.runs, sensor.max_attempts).cursor.commit()
-        self.settled = dict(overlay)
+    #: Whether the sensor's task has returned a batch.
+    delivered_before: bool = False
+    #: The tasks of its DAG that have ended without failing in some run.
+    ran_before: list[str] = []
+    #: The DAG and task id of every change sensor, and the ids of the DAGs that were last seen in the sensor's file.
+    sensors: list[tuple[str, str]] = []
+    in_file: list[str] = []
 
     def place_of(self, dag_id: str, task_id: str) -> Place:
-        return self.places.get(dag_id, {}).get(task_id, "nowhere")
+        if (dag_id, task_id) in self.sensors:
+            return "this file" if dag_id in self.in_file else "elsewhere"
+        return "left this file" if dag_id in self.in_file else "nowhere"
 
-    def is_running(self, dag_id: str, task_id: str) -> bool:
-        return False
+    def has_run(self, dag_id: str, task_id: str) -> bool:
+        return dag_id != self.sensor.dag_id or task_id in self.ran_before
+
+    def has_delivered(self, dag_id: str, task_id: str) -> bool:
+        return self.delivered_before
 
     def is_outdated(self) -> bool:
         return False
 
 
-class Overlay(MemoryStore):
-    """Reads through to a store, and keeps what is written to itself."""
+class _Overlay(InMemory):
+    """Reads an asset's real state, but keeps all writes in memory."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, asset: KeyValues) -> None:
+        super().__init__()
+        self._asset = asset
 
-    def get(self, key: str, /) -> Any:  # type: ignore[override]
-        return self[key] if key in self else self._store.get(key)
+    def get(self, name: str, /) -> Any:
+        return self.values[name] if name in self.values else self._asset.get(name)
 
-    def delete(self, key: str, /) -> None:
-        self[key] = None
+
+class _Scratch(Directory):
+    """A directory whose first home is in memory. The poll copies its cursor there, and never writes the original."""
+
+    def __init__(self, real: Directory) -> None:
+        super().__init__([VariablesHome(InMemory()), *real.homes])
+        self.home.conn_id = real.home.conn_id
+
+    def delete_copies(self, cursor: str) -> None:
+        """Delete nothing, because the other copy is the real cursor."""
 
 
 class _PreviewHost(Host):
     sends_metrics = moves_files = False
-    ran_before = False
-    home: Home | None
 
-    def require_new(self, first_read: Snapshot) -> None:
-        if self.home:
-            self.home.require_new(first_read)
+    def __init__(self, ownership: Ownership, runs: Runs, run: Run) -> None:
+        super().__init__(ownership.store, runs, run)
+        self._ownership = ownership
 
-    def had_cursor(self) -> bool:
-        return self.ran_before
-
-    def ended_at(self, delivery: Delivery) -> float | None:
-        return self.runs.ended_at(delivery)
+    def open_cursor(self) -> Cursor:
+        cursor = self._ownership.open()
+        if isinstance(self.runs, _StillRunning):
+            cursor.state.unfinished = []  # The triggerer cannot ask whether the watched runs have been cleared.
+        return cursor
 
 
 class _StillRunning(Runs):
-    """For deliveries that were open when the preview was asked for."""
+    """
+    Reports every run as running, because the triggerer cannot ask how tasks have ended.
+
+    ``db/preview.py`` has recorded the ended runs just before, so the deliveries that are still open stay open.
+    """
 
     def run_state(self, dag_id: str, run_id: str) -> str:
         return "running"
 
     def task_states(self, dag_id: str, run_id: str, task_ids: Sequence[str]) -> Mapping[str, Instances]:
-        return {task_id: {-1: "running"} for task_id in task_ids}
-
-
-def _take_outcomes(facts: Facts, overlay: Overlay) -> None:
-    if overlay.get(HEAD) == facts.head:  # Or else the sensor has settled them since.
-        overlay.update(facts.settled)
-    if (cursor := Cursor(overlay)).state.health.unfinished:
-        cursor.state.health.unfinished = []  # Nobody can be asked whether these runs have been cleared.
-        cursor.commit()
+        return {task_id: {NOT_MAPPED: "running"} for task_id in task_ids}
 
 
 def from_file(facts: Facts, store: SensorStore, runs: Runs | None = None) -> Preview:
-    """It imports the DAG file, so the API server must not call it."""
-    task = copy.copy(_load_task(facts))  # As in a run, its DAG keeps the one with templates.
+    """
+    Load the sensor from its DAG file, fill its templates in and preview its poll. The API server must not call this.
+
+    :param runs: Airflow's runs, or None in the triggerer, which cannot read them.
+    """
+    task = copy.copy(_load_task(facts))  # As in a run, the DAG keeps the task that has the templates.
     try:
         task.render_template_fields(template_context(task, facts.dag_run))
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise Refused(safe_line(f"The sensor's templates cannot be filled in: {cause}")) from error
-    home = Home(task, store, facts)
-    if store.tag or not store.on_asset.exists:
-        try:
-            store.tag = home.choose().tag
-        except CursorError as error:
-            raise Refused(f"The look would fail. {error}") from error
-    return preview(facts, task, store, runs, home)
+        missing = _MISSING.search(str(error))
+        cause = f"the {missing[1].lower()} {missing[2]} is not defined" if missing else error_line(error)
+        raise Refused(safe_line(f"The sensor's templates cannot be filled in: {cause}.")) from error
+    return on_a_copy(facts, task, store, runs)
 
 
 def _load_task(facts: Facts) -> ChangeSensor:
@@ -138,42 +148,36 @@ def _load_task(facts: Facts) -> ChangeSensor:
     except Exception as error:
         raise Refused(safe_line(f"The DAG's bundle cannot be opened here: {error}")) from error
     bag = parse_file(bundle, facts.file)
-    task = dag.task_dict.get(facts.task_id) if (dag := bag.dags.get(facts.dag_id)) else None
+    task = dag.task_dict.get(facts.sensor.task_id) if (dag := bag.dags.get(facts.sensor.dag_id)) else None
     if not isinstance(task, ChangeSensor):
         errors = [error.strip().rpartition("\n")[2] for error in bag.import_errors.values()]
         raise Refused(safe_line(" ".join([f"The sensor cannot be loaded from {facts.file}.", *errors])))
     return task
 
 
-def preview(facts: Facts, task: ChangeSensor, store: Store, runs: Runs | None, home: Home | None = None) -> Preview:
-    """Look as ``task`` would, whose templates have been filled in. With no ``runs``, ``facts`` has the outcomes."""
-
-    def look() -> Preview:
-        run, head = Run(facts.dag_id, facts.task_id, facts.run_id, work_of(task, task.done_when)), store.get(HEAD)
-        host = _PreviewHost(overlay := Overlay(store), runs or _StillRunning(), run)
-        host.ran_before, host.home = facts.ran_before, home
-        if runs is None:
-            _take_outcomes(facts, overlay)
+def on_a_copy(facts: Facts, task: ChangeSensor, store: SensorStore, runs: Runs | None) -> Preview:
+    """Run the real poll of ``task``, whose templates have been filled in. It commits to a copy of the cursor."""
+    scratch = copy.copy(store)
+    scratch.cursors, scratch.asset, scratch.mirror = _Scratch(store.cursors), _Overlay(store.asset), None
+    run = Run(task.dag_id, task.task_id, facts.run_id, work_of(task, task.done_when))
+    host = _PreviewHost(Ownership(task, scratch, facts), runs or _StillRunning(), run)
+    with hiding(values_to_hide(task.source_hook)), contextlib.closing(scratch):
         try:
             with contextlib.closing(task.check_on(host)) as check:
-                found = check.look(task.new_wait())
-            reason, slots = found.reason, found.value or []
+                found = check.poll(task.new_wait())
+            reason, batch = found.reason, found.value or []
         except AirflowSkipException as skip:
-            reason, slots = str(skip), []
+            reason, batch = str(skip), []
         except Exception as error:
-            if store.get(HEAD) != head:
-                raise PassingFault("the sensor has looked meanwhile") from error
             cause = error if isinstance(error, CursorError) else error_line(error)
-            raise Refused(f"The look would fail. {cause}") from error
-        items = [item for slot in slots for item in (slot if isinstance(slot, list) else [slot])]
+            raise Refused(f"The poll would fail. {cause}") from error
+        with scratch.open() as cursor:
+            rejected = Snapshot.of(cursor).rejected
+        items = [item for each in batch for item in (each if isinstance(each, list) else [each])]
         return Preview(
             state="done",
-            asked_at=facts.asked_at,
             reason=safe_line(reason),
             count=len(items),
             items=[{name: value for name, value in item.items() if name != "run_key"} for item in items],
-            rejected=[Rejection(key=key, why=why) for key, why in Cursor(overlay).rejected().items()],
+            rejected=[Rejection(key=key, why=why) for key, why in rejected.items()],
         )
-
-    with hiding(values_to_hide(task.source_hook)):
-        return steadily(look)

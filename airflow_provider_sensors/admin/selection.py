@@ -1,139 +1,122 @@
-"""Works out which keys a retry or a dismissal is for, so that the sensor acts on exactly those that were counted."""
+"""
+Works out which keys a retry or a dismissal applies to, and describes its effect, for ``admin/commands.py``.
+
+This module changes nothing. A key that the user names must be in a state that the action applies to, or the whole
+request is refused. There are two exceptions: a retry leaves out a key in flight with a note, and a dismissal may name a
+rejected or settling key that blocks an ordered sensor. Filters select only among the states that the action applies to,
+and are refused if they match nothing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import repeat
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Literal
 
 import msgspec
 
 from airflow_provider_sensors.admin.errors import Invalid, Refused
-from airflow_provider_sensors.admin.history import locate
-from airflow_provider_sensors.admin.keys import KeyState, groups
-from airflow_provider_sensors.admin.names import Match
+from airflow_provider_sensors.admin.history import find
+from airflow_provider_sensors.admin.keys import explain
+from airflow_provider_sensors.admin.listing import keys_in
+from airflow_provider_sensors.admin.models import Result, Selection
 from airflow_provider_sensors.admin.sensor import Sensor
-from airflow_provider_sensors.admin.times import timestamp
 from airflow_provider_sensors.admin.view import CursorView
-from airflow_provider_sensors.checks.report import trouble
-from airflow_provider_sensors.ledger import inbox
-from airflow_provider_sensors.ledger.model import Command
-from airflow_provider_sensors.plain import xcom_problem
+from airflow_provider_sensors.admin.words import counted, timestamp
+from airflow_provider_sensors.common.plain import xcom_problem
+from airflow_provider_sensors.cursor.database import short
+from airflow_provider_sensors.cursor.snapshot import Snapshot
+from airflow_provider_sensors.delivery.commands import listed, pending_retries
+from airflow_provider_sensors.runtime.poll.report import trouble
+from airflow_provider_sensors.sources.statuses.condition import Condition
 
 Action = Literal["retry", "dismiss"]
 #: The states of the keys on which each action has an effect.
 ACTS_ON = {"retry": ("quarantined", "waiting", "done"), "dismiss": ("quarantined", "waiting")}
 
 
-class Selection(NamedTuple):
-    """The named keys; those that meet all of ``search``, ``states`` and ``pattern``; and all that is quarantined."""
-
-    keys: Sequence[str] = ()
-    search: str = ""
-    states: Sequence[str] = ()
-    pattern: str | None = None
-    quarantined: bool = False
-
-
-class Chosen(NamedTuple):
-    queued: list[str]
-    #: Keys that have to be read from the source again.
-    finished: list[str]
-    note: str
-
-
-def choose(sensor: Sensor, view: CursorView, action: Action, selection: Selection) -> Chosen:
-    states: dict[str, str] = {}
-    for key, state in _selected(view, action, selection):
+def plan(sensor: Sensor, view: CursorView, action: Action, selection: Selection) -> tuple[list[str], Result]:
+    """Return the keys to act on, and what to tell the user."""
+    states = dict[str, str]()
+    for key, state in _selected(sensor, view, action, selection):
         states.setdefault(key, state)
-    asked = _last_asked(sensor, view)
-    notes = []
-
-    def leave_out(keys: list[str], why: str) -> None:
-        if keys:
-            notes.append(f"{why}: {inbox.listed(keys)}.")
-        for key in keys:
-            del states[key]
-
-    leave_out([key for key in states if asked.get(key) == action], "Asked already")
-    leave_out([key for key, state in states.items() if state == "in_flight"], "Being worked on already")
-    leave_out(_off_target(view, [key for key, state in states.items() if state == "done"]), _OFF_TARGET)
-    if action == "retry" and states:
-        notes += _delays(view, list(states))
-    # A key whose dismissal is pending will have left the queue.
-    is_done = {key: action == "retry" and (state == "done" or key in asked) for key, state in states.items()}
-    return Chosen([k for k in states if not is_done[k]], [k for k in states if is_done[k]], " ".join(notes))
+    notes = list(_leave_out_of_retry(view, states)) if action == "retry" else []
+    keys, finished = list(states), list(states.values()).count("done")
+    consequences = {
+        f"{counted(finished, f'finished {view.noun}')} will be processed again.": finished,
+        f"{counted(len(keys) - finished, f'unprocessed {view.noun}')} will be "
+        + ("tried now." if action == "retry" else "skipped until the next change."): len(keys) - finished,
+    }
+    return keys, Result(
+        asked=f"{action} {listed(keys) or 'nothing more'}",
+        keys=len(keys),
+        consequence=" ".join(words for words, count in consequences.items() if count),
+        note=" ".join(notes) or None,
+    )
 
 
-def _selected(view: CursorView, action: Action, selection: Selection) -> Iterator[tuple[str, str]]:
-    """Yield keys with their states."""
-    keys, search, states, pattern, quarantined = selection
-    filters = bool(search.strip() or states or pattern)
-    if not (keys or filters or quarantined):
+def _selected(sensor: Sensor, view: CursorView, action: Action, selection: Selection) -> Iterator[tuple[str, str]]:
+    """Yield each selected key with its state. A key may be yielded more than once."""
+    usable, pattern, blocker = ACTS_ON[action], selection.pattern, view.cursor.summary.blocker
+    either = f"{', '.join(usable[:-1])} or {usable[-1]}"
+    has_filters = selection.search.strip() or selection.error or selection.states or pattern
+    if not (selection.keys or has_filters or selection.quarantined):
         raise Invalid(f"Say what to {action}: keys, a search, a state or a pattern.")
-    if problem := xcom_problem([*keys, search, pattern]):
+    if problem := xcom_problem([*selection.keys, pattern]):
         raise Invalid(f"The keys cannot be selected by this: its {problem}.")
-    yield from (_usable(action, name, rows)[:2] for name, rows in locate(view, keys).items())
-    if quarantined:
-        if not (keys or filters or view.counts().quarantined):
+    for name, rows in find(sensor, view, selection.keys).items():
+        # A retry of a key in flight is no mistake: an earlier retry may have started that run.
+        row = next((row for row in rows if row.state in usable), rows[0])
+        # With ``ordered=True``, the key that keeps later keys waiting can be dismissed even if it has no item.
+        is_blocking = (
+            action == "dismiss" and blocker is not None and blocker.key == row.key and row.state != "in_flight"
+        )
+        if row.state not in usable and not is_blocking and (action, row.state) != ("retry", "in_flight"):
+            why = explain(view, [row])[0].why
+            raise Refused(f"{name!r} is {row.state.replace('_', ' ')} ({why}). To {action} a key, it must be {either}.")
+        yield row.key, row.state
+    if selection.quarantined:
+        if not (selection.keys or has_filters or view.cursor.summary.quarantined):
             raise Refused("Nothing is quarantined.")
-        yield from _keys(view, ["quarantined"], "")
-    if filters:
-        usable = [state for state in ACTS_ON[action] if state in (states or ACTS_ON[action])]
-        fits = inbox.selector(Command(action, pattern=pattern))
-        if not (found := [each for each in _keys(view, usable, search) if not pattern or fits(each[0])]):
-            sought = pattern or search
-            raise Refused(f"No key that is {_either(action)} matches {repr(sought) if sought else 'the selection'}.")
+        yield from ((key, "quarantined") for key in keys_in(view, "quarantined"))
+    if has_filters:
+        states = [state for state in usable if state in (selection.states or usable)]
+        found = [
+            (key, state)
+            for state in states
+            for key in keys_in(view, state, selection)
+            if not pattern or fnmatchcase(key, pattern)
+        ]
+        if not found:
+            sought = pattern or selection.search
+            raise Refused(f"No key that is {either} matches {repr(sought) if sought else 'the selection'}.")
         yield from found
 
 
-def _keys(view: CursorView, states: Sequence[str], search: str) -> Iterator[tuple[str, str]]:
-    for group in groups(view, states, Match.containing(search)):
-        yield from zip(group.keys(), repeat(group.state))
+def _leave_out_of_retry(view: CursorView, states: dict[str, str]) -> Iterator[str]:
+    """Delete from ``states`` the keys that a retry would not affect. Yield notes on them, and on any delay."""
+    left_out = {
+        "Asked already": [key for key in pending_retries(view.cursor) if states.get(key) == "waiting"],
+        "In a run that has not ended": [key for key in states if states[key] == "in_flight"],
+        "Not delivered, as the status is not the target status": _off_target(view, states),
+    }
+    for why, keys in left_out.items():
+        if keys:
+            yield f"{why}: {listed(keys)}."
+        for key in keys:
+            del states[key]
+    if ends := {key: end for key in states if (end := view.grace_periods.get(short(key)))}:
+        until = timestamp(max(ends.values()) + 1)
+        yield f"In a grace period until {until}, as a task of the last run may still be stopping: {listed(list(ends))}."
+    if states and view.cursor.state.obstacle:
+        yield f"At present {trouble(view.cursor)}."
 
 
-def _usable(action: Action, name: str, rows: list[KeyState]) -> KeyState:
-    states = (*ACTS_ON[action], "in_flight") if action == "retry" else ACTS_ON[action]
-    for state in states:
-        if usable := next((row for row in rows if row.state == state), None):
-            return usable
-    state = rows[0].state.replace("_", " ")
-    raise Refused(f"{name!r} is {state} ({rows[0].why}). To {action} a key, it must be {_either(action)}.")
-
-
-def _either(action: Action) -> str:
-    *others, last = ACTS_ON[action]
-    return f"{', '.join(others)} or {last}"
-
-
-def _last_asked(sensor: Sensor, view: CursorView) -> dict[str, str]:
-    """Return the last action that the sensor has yet to carry out for each key."""
-    cursor, asked = view.stored, dict[str, str]()
-    for pending in cursor.state.recalls + inbox.pending(sensor.store, cursor.state.applied):
-        command = inbox.with_keys(cursor, pending)
-        if inbox.starts_over(command):
-            asked.clear()
-        asked.update(dict.fromkeys([*command.keys, *command.queued], command.action))
-    return asked
-
-
-_OFF_TARGET = "Not delivered, as the status is not the target status"
-
-
-def _off_target(view: CursorView, done: list[str]) -> list[str]:
-    source = view.cursor.state.source
-    if not (done and source and source.kind == "statuses" and (saved := view.snapshot.load("condition"))):
+def _off_target(view: CursorView, states: dict[str, str]) -> list[str]:
+    """Return the finished keys of a status sensor that do not have its target status."""
+    source, snapshot = view.cursor.source, Snapshot.of(view.cursor)
+    if not (source and source.kind == "statuses" and (saved := snapshot.load("condition"))):
         return []
-    from airflow_provider_sensors.sources.statuses.condition import Condition
-
-    judge, records = Condition(msgspec.msgpack.decode(saved)).judge, view.snapshot.named(set(done))
-    return [key for key in done if key in records and not judge(records[key].fingerprint or "").target]
-
-
-def _delays(view: CursorView, keys: list[str]) -> Iterator[str]:
-    if held := [key for key in keys if key in view.held]:
-        until = timestamp(max(map(view.held.__getitem__, held)) + 1)
-        yield f"Held until {until}, as a task of the last run may still be stopping: {inbox.listed(held)}."
-    health = view.cursor.state.health
-    if health.obstacle or health.outage:
-        yield f"At present {trouble(health)}."
+    judge = Condition(msgspec.msgpack.decode(saved)).judge
+    records = snapshot.named([key for key in states if states[key] == "done"])
+    return [key for key, record in records.items() if key in states and not judge(record.fingerprint or "").target]

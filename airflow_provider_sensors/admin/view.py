@@ -1,139 +1,112 @@
-"""A cursor as the sensor's next look will find it, with the deliveries settled whose work has ended."""
+"""
+Defines ``CursorView``, an open cursor together with Airflow's runs and the user's permission to read logs.
+
+``Sensor.read`` and ``Sensor.change`` give a view to the code that answers a request. A view can bring its cursor up to
+date with the present states of Airflow's tasks, so that users need not wait for the next poll. A view never commits by
+itself. Code that shows a task's exception must pass it through ``if_allowed``, or check ``shows_errors``.
+"""
 
 from __future__ import annotations
 
-import math
-import sys
+import dataclasses
 import time
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
-from airflow_provider_sensors.admin.names import NameReader
-from airflow_provider_sensors.checks.report import LastLook, last_look
-from airflow_provider_sensors.ledger import items
-from airflow_provider_sensors.ledger.chunk_record import traceback_of
-from airflow_provider_sensors.ledger.cursor import Counts, Cursor
-from airflow_provider_sensors.ledger.items import Delivery, Item
-from airflow_provider_sensors.ledger.rules import Rules
-from airflow_provider_sensors.ledger.runs import Runs
-from airflow_provider_sensors.ledger.settling import Settler
-from airflow_provider_sensors.ledger.snapshot import Snapshot
-from airflow_provider_sensors.ledger.storage import Store
+from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.cursor.model import FINISHED, OPEN, Delivery
+from airflow_provider_sensors.delivery import grace_periods, verdict
+from airflow_provider_sensors.delivery.outcomes import Recorder
+from airflow_provider_sensors.delivery.runs import Runs
 
-RUNNING = "running"
-#: The worst first.
-OUTCOMES = {
-    items.FAILED: "failed",
-    items.TIMED_OUT: "unfinished",
-    items.UNFINISHED: "unfinished",
-    items.BLOCKED: "blocked",
-    items.RUNNING: RUNNING,
-    items.DISMISSED: "dismissed",
-    items.NO_RUN: "handed_over",
-    items.HANDED_OVER: "handed_over",
-    items.SKIPPED: "skipped",
-    items.DONE: "succeeded",
-}
+#: Users see these outcomes under a more general word.
+SHOWN_AS = {"timed_out": "unfinished", "running_again": "running", "no_run": "handed_over"}
+#: What an entry is called, by the hook's ``snapshot_kind``. The entries of any other kind are called keys.
+_NOUNS = {"files": "file", "checksums": "file", "file sets": "set", "rows": "row"}
+
+#: Says whether the user may read the logs of these DAGs, and of the DAGs that these assets start.
+MayReadLogs = Callable[[set[str], set[str]], bool]
 
 
-class BatchView(NamedTuple):
-    """A delivery, and how it went."""
-
-    delivery: Delivery
-    is_open: bool
-
-    def outcomes(self) -> list[str]:
-        """Return the outcome of each item."""
-        delivery = self.delivery
-        slots = range(delivery.slots)
-        words = [RUNNING if self.is_open and delivery.is_open(n) else OUTCOMES[delivery.outcomes[n]] for n in slots]
-        return [words[slot] for slot in delivery.slot_of_each_item()] if delivery.chunks else words
-
-    def tally(self) -> dict[str, int]:
-        """Return how many items ended in each way, the worst first."""
-        counts = Counter(self.outcomes())
-        return {word: counts[word] for word in OUTCOMES.values() if word in counts}
-
-    @property
-    def outcome(self) -> str:
-        return next(iter(self.tally()))
-
-
-class Placed(NamedTuple):
-    """An item in a batch."""
-
-    item: Item
-    batch: BatchView
-    outcome: str
+def entry_noun(cursor: Cursor) -> str:
+    return _NOUNS.get(cursor.source.kind if cursor.source else "", "key")
 
 
 class CursorView:
-    def __init__(self, store: Store, runs: Runs, max_attempts: int | None = None) -> None:
-        self._store, self.runs, self._max_attempts = store, runs, max_attempts
-        #: The ``time.monotonic()`` at which a listing stops, and gives what it has. Set it before the first question.
-        self.deadline = math.inf
+    def __init__(self, cursor: Cursor, runs: Runs, may_read_logs: MayReadLogs) -> None:
+        self.cursor, self.runs, self._may_read_logs = cursor, runs, may_read_logs
+        self.now = time.time()
+
+    def record_outcomes(self, max_attempts: int | None) -> None:
+        """
+        Record the outcomes of the runs that have ended, as a poll would, in the open transaction.
+
+        :param max_attempts: The sensor's present argument, which may have been edited since the last poll. With None,
+            the value that the cursor stores applies.
+        """
+        state, rules = self.cursor.state, self.cursor.state.rules
+        state.rules = dataclasses.replace(rules, max_attempts=max_attempts or rules.max_attempts)
+        Recorder(self.cursor, self.runs, self.now).record_all()
+        state.rules = rules
+        self.cursor.write_objects()
+
+    def show_progress(self) -> None:
+        """
+        Show each item whose tasks have finished it as finished, although its run goes on.
+
+        Never commit after this call. It deletes those items without their clean-ups, and closes no delivery.
+        """
+        cursor = self.cursor
+        for delivery in cursor.open_deliveries:
+            if delivery.state != OPEN or delivery.has_item_runs:
+                continue
+            outcomes = verdict.of_tasks(delivery, self.runs, verdict.read_tasks(delivery, self.runs)).outcomes
+            finished = [
+                {"id": delivery.id, "position": position, "outcome": outcome.kind}
+                for position, outcome in enumerate(outcomes)
+                if outcome.kind in FINISHED
+            ]
+            cursor.change_each(
+                """UPDATE events SET outcome = :outcome
+                WHERE cursor_id = :cursor AND delivery = :id AND position = :position""",
+                finished,
+            )
+            if finished:
+                sql = """DELETE FROM items WHERE cursor_id = :cursor AND state = 'in_flight' AND key IN (
+                    SELECT key FROM events WHERE cursor_id = :cursor AND delivery = :id AND outcome <> 'running'
+                )"""
+                cursor.state.item_count -= cursor.change(sql, id=delivery.id)
+                delivery.open_count = delivery.count - len(finished)
 
     @cached_property
-    def stored(self) -> Cursor:
-        return Cursor(self._store)
-
-    @cached_property
-    def cursor(self) -> Cursor:
-        """Settled by the sensor's own code, in memory only."""
-        cursor = Cursor(self._store)
-        health, attempts = cursor.state.health, self._max_attempts or sys.maxsize
-        rules = Rules(max_attempts=attempts, redelivery_delay=health.redelivery_delay, stop_time=health.stop_time)
-        Settler(cursor, self.runs, rules, time.time(), self.runs.ended_at).settle()
-        for pool in cursor.pools:
-            pool.flush()
-        return cursor
-
-    @cached_property
-    def snapshot(self) -> Snapshot:
-        return self.cursor.snapshot()
-
-    @cached_property
-    def held(self) -> dict[str, float]:
-        """Until when each key is kept from every run, as a task of an earlier one may still be running for it."""
-        return self.cursor.hold({}, time.time())
-
-    @cached_property
-    def names(self) -> NameReader:
-        return NameReader(self.cursor.storage, self.deadline)
-
-    @cached_property
-    def version(self) -> Hashable:
-        """Differs whenever any key's state does. Between commits that comes only from deliveries that have ended."""
-        head = self.cursor.storage.head
-        return head and head.commit, self.counts()
-
-    def last_look(self) -> LastLook | None:
-        return last_look(self._store)
-
-    @cached_property
-    def open(self) -> list[BatchView]:
-        return [BatchView(delivery, is_open=True) for delivery in self.cursor.state.open]
-
-    @cached_property
-    def batches(self) -> dict[int, BatchView]:
+    def deliveries(self) -> dict[int | None, Delivery]:
         """Every delivery on record, by id, the newest first."""
-        settled = [BatchView(delivery, is_open=False) for delivery in self.cursor.history]
-        return {each.delivery.id: each for each in sorted(settled + self.open, key=lambda each: -each.delivery.at)}
+        return {each.id: each for each in self.cursor.select(Delivery, "TRUE ORDER BY at DESC")}
 
-    def contents(self, batch: BatchView) -> Iterator[Placed]:
-        for item, outcome in zip(self.cursor.items_of(batch.delivery), batch.outcomes(), strict=True):
-            yield Placed(item, batch, outcome)
+    @cached_property
+    def grace_periods(self) -> dict[str, float]:
+        return grace_periods.current(self.cursor, self.now)
 
-    def traceback(self, placed: Placed) -> str:
-        delivery = placed.batch.delivery
-        slot = delivery.slot_of_each_item()[self.cursor.items_of(delivery).index(placed.item)]
-        return traceback_of(delivery, slot, self.runs)
+    @cached_property
+    def has_partitions(self) -> bool:
+        sql = """SELECT 1 FROM entries WHERE cursor_id = :cursor AND source = :source AND key >= ''
+            ORDER BY key LIMIT 1"""  # The order makes both databases use the index.
+        return bool(self.cursor.query(sql, source=self.cursor.state.source))
 
-    def unsettled(self) -> Iterator[Placed]:
-        """Yield the items that are in flight."""
-        return (placed for batch in self.open for placed in self.contents(batch) if placed.outcome == RUNNING)
+    @property
+    def noun(self) -> str:
+        """What a key of this sensor is called."""
+        return "partition" if self.has_partitions else entry_noun(self.cursor)
 
-    def counts(self) -> Counts:
-        return self.cursor.counts()
+    @cached_property
+    def shows_errors(self) -> bool:
+        """Whether the user may read the logs of all the DAGs whose exceptions the cursor can hold."""
+        state, past = self.cursor.state, self.deliveries.values()
+        dag_ids = {state.rules.run_dag or state.dag_id, *(each.run_dag for each in past)}
+        dag_ids.update(each.dag_id for each in past if each.work or not each.run_dag)
+        assets = {state.rules.partitions_to, *(each.partitions_to for each in past)}
+        return self._may_read_logs(dag_ids - {""}, assets - {""})
+
+    def if_allowed(self, error: str | None) -> str | None:
+        """Return a task's exception, unless the user may not read it."""
+        return error if error and self.shows_errors else None

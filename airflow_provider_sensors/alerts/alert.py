@@ -1,13 +1,14 @@
-"""What ``on_alert`` is given. DAG files import this."""
+"""Defines the ``Alert`` that a sensor's ``on_alert`` is given. DAG files import this module, so it must import fast."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-Kind = Literal["quarantined", "rejected", "overdue", "stuck", "recovered"]
-#: Takes the task's context, as Airflow's callbacks and notifiers do.
+from airflow_provider_sensors.cursor.alert_state import Kind
+
+#: A function or an Airflow notifier in ``on_alert``. It is called with the task's context, plus the key "alert".
 Notifier = Callable[[Any], object]
 
 

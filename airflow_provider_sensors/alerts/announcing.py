@@ -1,26 +1,31 @@
-"""Compares a sensor's incidents with what has been announced, and queues an alert for each difference."""
+"""
+Decides which alerts are due, and queues them in the cursor for ``sending.py``.
+
+It compares the sensor's incidents with ``alerts.told``, which records the incidents that have been announced. A new
+incident gets one alert, and gets another only if further keys join it. Incidents that have ended share one "recovered"
+alert. A sensor without ``on_alert`` queues nothing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-import msgspec
-import xxhash
+import math
 
 from airflow_provider_sensors.alerts import incidents
-from airflow_provider_sensors.alerts.alert import Kind
 from airflow_provider_sensors.alerts.incidents import Incident
 from airflow_provider_sensors.alerts.policy import Policy
-from airflow_provider_sensors.ledger.alert_state import AlertState, Cause, Told, Unsent
-from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.cursor.alert_state import AlertState, Cause, Kind, Told, Unsent
+from airflow_provider_sensors.cursor.cursor import Cursor
 
-#: Keys that join an incident are told together, after a silence as long as it had lasted, within these seconds.
+#: Keys that join an incident are gathered into one further alert. The silence before that alert is as long as the
+#: incident had lasted at the previous alert, within these limits in seconds.
 _SHORTEST_SILENCE, _LONGEST_SILENCE = 3_600, 86_400
+#: Beyond this many unsent alerts, the oldest are dropped.
 _MOST_UNSENT = 20
-_ENDED: dict[Cause, str] = {
-    "source": "looks succeed again",
-    "work": "the work is no longer down",
+_RECOVERIES: dict[Cause, str] = {
+    "source": "polls succeed again",
+    "work": "the items that were failing have been finished",
     "run_dag": "items no longer wait for their DAG",
+    "order": "the keys are no longer blocked",
     "clean_up": "clean-ups no longer fail",
     "overdue": "no change is overdue any more",
     "incomplete": "nothing stays incomplete any more",
@@ -30,6 +35,7 @@ _ENDED: dict[Cause, str] = {
 
 
 def note_settings(alerts: AlertState, policy: Policy, now: float) -> None:
+    """Copy the sensor's alert arguments to the cursor for the page and the triggers, and update ``expected_at``."""
     if alerts.expected_at is None or alerts.settings != policy.settings:
         alerts.expected_at = policy.expected_at(alerts.changed_at, now)
     alerts.settings, alerts.notifies = policy.settings, policy.notifies
@@ -37,67 +43,101 @@ def note_settings(alerts: AlertState, policy: Policy, now: float) -> None:
 
 
 def review(cursor: Cursor, now: float) -> None:
-    """Edit the cursor, so that one commit stores both what happened and the alert for it."""
+    """
+    Queue the alerts that are due. The caller's next commit stores both the alerts and the changes that caused them.
+    """
     alerts, foreseen = cursor.state.alerts, list(incidents.foreseen(cursor, now))
     alerts.seen = {each.cause: each.since for each in foreseen}
-    present = {each.cause: each for each in foreseen if each.starts <= now and alerts.notifies}
-    ended = [cause for cause in alerts.told if cause not in present]
-    for cause in ended:
-        cursor.storage.drop(alerts.told.pop(cause).keys)
     if not alerts.notifies:
-        alerts.unsent = []
+        alerts.told, alerts.unsent = {}, []
         return
-    if ended:
-        _queue(alerts, "recovered", "; ".join(_ENDED[cause] for cause in ended), [], now)
-    cursor.quarantined.flush()
+    present = {each.cause: each for each in foreseen if each.starts <= now}
+    if recovered := [cause for cause in list(alerts.told) if cause not in present and _close(cursor, cause)]:
+        _queue(alerts, "recovered", "; ".join(_RECOVERIES[cause] for cause in recovered), [], now)
     for incident in present.values():
-        if (due := _due(cursor, incident)) is not None and due <= now:
+        if _due(cursor, incident) <= now:
             _announce(cursor, incident, now)
 
 
 def next_due(cursor: Cursor, now: float) -> float | None:
-    """Return the time from which a worker has something to tell, even if nothing changes. This reads nothing."""
+    """
+    Return when a worker will have an alert to send even if nothing changes, or None. The time may be in the past.
 
-    def times() -> Iterator[float | None]:
-        yield from (_due(cursor, each) for each in incidents.foreseen(cursor, now))
-        yield alerts.retry_at if alerts.unsent else None
-
+    This reads only the cursor's state and summary, so a trigger can call it on a closed cursor.
+    """
     alerts = cursor.state.alerts
-    return min((time for time in times() if time is not None), default=None) if alerts.notifies else None
+    times = [_due(cursor, each) for each in incidents.foreseen(cursor, now)]
+    if "quarantined" in alerts.told and not cursor.summary.quarantined and cursor.summary.last_quarantined_at is None:
+        times.append(0)  # The last task of a run has recorded the recovery, and only a poll can announce it.
+    first = min([*times, alerts.retry_at if alerts.unsent else math.inf])
+    return first if alerts.notifies and first < math.inf else None
 
 
-def _due(cursor: Cursor, incident: Incident) -> float | None:
+def _close(cursor: Cursor, cause: Cause) -> bool:
+    """
+    Forget an announced incident that is no longer present, and say whether it deserves a "recovered" alert.
+
+    The incident is kept while its items are still being tried. An incident of failing tasks is forgotten with no such
+    alert if its items have ended in final quarantine.
+    """
+    told, unfinished = cursor.state.alerts.told, []
+    if cause == "quarantined" and cursor.summary.last_quarantined_at is not None:
+        return False  # The quarantined items are having a further attempt.
+    if cause == "work" and cursor.state.item_count:
+        # Another item has succeeded, but the items that were failing may not have.
+        unfinished = cursor.column(
+            """SELECT DISTINCT is_final FROM items WHERE cursor_id = :cursor
+            AND why <> '' AND state <> 'clean_up' AND since <= :told AND delivered_at >= :since""",
+            told=told[cause].at,
+            since=told[cause].since,
+        )
+        if not all(unfinished):
+            return False
+    del told[cause]
+    _store_named(cursor, cause, set())
+    return not unfinished
+
+
+def _due(cursor: Cursor, incident: Incident) -> float:
+    """Return when the next alert about an incident is due, or infinity if no further alert is foreseen."""
     if (told := cursor.state.alerts.told.get(incident.cause)) is None:
         return incident.starts
-    news_at = told.grows_at if told.version == _version(cursor, incident.cause) else 0
-    silence = min(max(told.at - max(incident.since, incident.starts), _SHORTEST_SILENCE), _LONGEST_SILENCE)
-    return None if news_at is None else max(news_at, told.at + silence)
+    # If the version has changed, keys may have joined already. Otherwise the next key joins at ``grows_at``, if ever.
+    new_keys_at = (told.grows_at or math.inf) if told.version == _version(cursor, incident.cause) else 0
+    lasted = told.at - max(incident.since, incident.starts)
+    return max(new_keys_at, told.at + min(max(lasted, _SHORTEST_SILENCE), _LONGEST_SILENCE))
 
 
-def _version(cursor: Cursor, cause: Cause) -> int:
-    state = cursor.state
+def _version(cursor: Cursor, cause: Cause) -> str:
+    """Return a text that changes whenever keys may have joined an incident."""
     if cause == "quarantined":
-        return xxhash.xxh3_64_intdigest(msgspec.msgpack.encode([page.ref for page in state.quarantined]))
-    if cause in ("rejected", "incomplete") and state.source:
-        return xxhash.xxh3_64_intdigest(msgspec.msgpack.encode(state.source.entries))
-    return 0
+        return str(cursor.summary.last_quarantined_at)
+    return cursor.source.open_digest if cause in ("rejected", "incomplete") and cursor.source else ""
 
 
 def _announce(cursor: Cursor, incident: Incident, now: float) -> None:
-    """Tell of a new incident, or of the keys that have joined an old one, if any have."""
-    alerts, members = cursor.state.alerts, list(incidents.members(cursor, incident.cause))
-    before, told = incident.cause in alerts.told, alerts.told.setdefault(incident.cause, Told(now))
-    keys = {xxhash.xxh3_64_intdigest(each.key.encode(), each.delivery): each for each in members if each.starts <= now}
-    known = cursor.read(told.keys, set[int], set())
-    if keys.keys() != known:
-        told.keys = cursor.replace(told.keys, list(keys))
-    told.version = _version(cursor, incident.cause)
-    told.grows_at = min((each.starts for each in members if each.starts > now), default=None)
-    if (new := [each for digest, each in keys.items() if digest not in known]) or not before:
-        more = f", of which {len(new):,} new" if before else ""
-        named = incidents.naming(incident._replace(message=incident.message + more), new)
-        _queue(alerts, incident.kind, named.message, list(named.keys), now)
+    """Queue an alert for a new incident, or for the keys that have joined an old one, if any have."""
+    alerts, cause = cursor.state.alerts, incident.cause
+    members = list(incidents.members(cursor, cause))
+    present = [each for each in members if each.starts <= now]
+    is_first = cause not in alerts.told
+    told = alerts.told.setdefault(cause, Told(now, since=incident.since))
+    named = set(cursor.column("SELECT digest FROM alerts WHERE cursor_id = :cursor AND cause = :cause", cause=cause))
+    new = [each for each in present if is_first or each.digest not in named]
+    if new or is_first:
+        more = "" if is_first else f", of which {len(new):,} new"
+        shown = incidents.naming(incident._replace(message=incident.message + more), new).with_error()
+        _queue(alerts, incident.kind, shown.message, list(shown.keys), now)
         told.at = now
+    _store_named(cursor, cause, {each.digest for each in present})
+    told.version = _version(cursor, cause)
+    told.grows_at = min((each.starts for each in members if each.starts > now), default=None)
+
+
+def _store_named(cursor: Cursor, cause: Cause, digests: set[int]) -> None:
+    """Replace the digests of the keys that the alerts about an incident have covered."""
+    cursor.change("DELETE FROM alerts WHERE cursor_id = :cursor AND cause = :cause", cause=cause)
+    cursor.insert_rows("alerts", ("cause", "digest"), [(cause, each) for each in sorted(digests)])
 
 
 def _queue(alerts: AlertState, kind: Kind, message: str, keys: list[str], now: float) -> None:

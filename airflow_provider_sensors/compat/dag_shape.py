@@ -1,4 +1,9 @@
-"""What a task is expanded over, and whether it is in a loop. Airflow has no public way to ask either."""
+"""
+Reads from a DAG's tasks what they are expanded over, whose results they take, and whether they are in a loop.
+
+``runtime/work.py`` needs these facts to follow a sensor's items through the downstream tasks, and
+``runtime/unfollowable.py`` to refuse a DAG in which that is impossible. Airflow has no public way to ask for them.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,11 @@ from airflow.sdk.definitions.xcom_arg import ConcatXComArg, MapXComArg, ZipXComA
 
 
 def expanded_over(task: Any, sensor_id: str) -> tuple[Any, ...] | None:
-    """Describe what ``task`` or its group is expanded over, as ``ledger/following.py`` reads it. None: it is not."""
+    """
+    Describe what ``task`` or its mapped group is expanded over, in the form that ``delivery/tracing.py`` explains.
+
+    Return None if the task is not expanded, or is expanded more than once, as in nested mapped groups.
+    """
     if len(inputs := _expand_inputs(task)) != 1:  # Airflow gives no order to the instances of nested mapped groups.
         return None
     given = inputs[0]
@@ -54,7 +63,7 @@ def keyword_sources(task: Any) -> set[str]:
 
 
 def loop_of(task: Any) -> str | None:
-    """Return the id of the ``task_group.loop()`` that ``task`` is in, if any. Airflow 3.3 has none."""
+    """Return the id of the ``task_group.loop()`` that ``task`` is in, or None. Airflow 3.3 has no such loops."""
     group = task.task_group
     while group is not None and not hasattr(group, "max_iterations"):
         group = group.parent_group

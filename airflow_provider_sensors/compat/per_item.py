@@ -1,4 +1,10 @@
-"""How a per-item step is wired into its DAG. Airflow has no public base for a decorator's task or for an XComArg."""
+"""
+Holds the private Airflow classes on which ``@task.per_item`` is built, and the link from such a task to its sensor.
+
+A per-item step is a task made by that decorator, and it is always expanded over a ``ChunkIndex`` of its sensor.
+``runtime/`` recognises a step by that, without importing ``per_item/``. Airflow has no public base class for a
+decorator's task or for an XComArg.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +19,20 @@ __all__ = ["ChunkIndex", "DecoratedOperator", "PlainXComArg", "TaskDecorator", "
 
 
 class ChunkIndex(PlainXComArg):
-    """To the scheduler this is a sensor's result. A task that is expanded over it gets its index, and reads nothing."""
+    """
+    A reference to the sensor's result that gives each mapped instance its map index, and not its chunk.
+
+    The scheduler treats it as the sensor's result, and so makes one instance for each chunk. The instance then reads
+    only its own chunk, and not the whole batch.
+    """
 
     def resolve(self, context: Mapping[str, Any]) -> range:
+        # Airflow takes the element at the map index from this range, and that element is the map index itself.
         return range(context["ti"].map_index + 1)
 
 
 def per_item_sensor(task: Any) -> str | None:
-    """Name the sensor whose items ``task`` works on one by one; None if it is no per-item step."""
+    """Name the sensor whose items a per-item step takes. Return None for any other task."""
     given = getattr(getattr(task, "op_kwargs_expand_input", None), "value", None)
     values = given.values() if isinstance(given, Mapping) else ()
     return next((each.operator.task_id for each in values if isinstance(each, ChunkIndex)), None)

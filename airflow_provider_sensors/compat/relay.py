@@ -1,4 +1,11 @@
-"""A child process of the triggerer that can read connections, Variables and assets' state as a trigger can."""
+"""
+Runs a module in a child process of the triggerer, and relays the child's requests to Airflow.
+
+A preview uses this to import a DAG file without leaving anything behind in the triggerer
+(``admin/preview_trigger.py``). The triggerer calls ``run``, and the child calls ``serve``. Only the requests in
+``_ALLOWED`` are relayed, so the child can read connections, Variables and assets' state, but cannot write them through
+the Task SDK.
+"""
 
 from __future__ import annotations
 
@@ -26,9 +33,11 @@ _ALLOWED = (
 
 async def run(module: str, argument: str) -> Any:
     """
-    Run a module that calls ``serve``, and return its result. It ends with all that it started.
+    Run ``module`` in a child process, and return the result that it passes to ``serve``.
 
-    :raises EOFError: If it ends without one.
+    The child gets ``argument`` as ``sys.argv[1]``. At the end, the child and its whole process group are killed.
+
+    :raises EOFError: If the process ends without a result.
     """
     ours, theirs = Pipe()
     with ours:
@@ -36,12 +45,13 @@ async def run(module: str, argument: str) -> Any:
             child = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", module, argument, str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"_AIRFLOW__REEXECUTED_PROCESS": "1"},  # As for a task: it has no database.
+                env=os.environ | {"_AIRFLOW__REEXECUTED_PROCESS": "1"},  # Like a task, it gets no database.
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.DEVNULL,
                 start_new_session=True,
             )
         try:
+            # The first message that is not an allowed request is the child's result.
             while isinstance(message := await asyncio.to_thread(ours.recv), _ALLOWED):
                 await asyncio.to_thread(ours.send, await _forward(message))
             return message
@@ -59,6 +69,7 @@ async def _forward(message: Any) -> Any:
 
 
 def serve(work: Callable[[], dict[str, Any]]) -> None:
+    """In the child, call ``work`` with the Task SDK's requests going to the parent, and send the parent the result."""
     parent = Connection(int(sys.argv[-1]))
     task_runner.SUPERVISOR_COMMS = _Relay(parent)  # type: ignore[assignment]
     parent.send(work())

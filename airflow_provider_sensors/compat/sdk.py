@@ -1,4 +1,8 @@
-"""Names of the Task SDK that ``airflow.sdk`` does not export. DAG files import this, so slow ones load on first use."""
+"""
+Provides the names of the Task SDK that ``airflow.sdk`` does not export.
+
+DAG files import this module, so ``serde``, which is slow to import, is loaded on first use.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,11 @@ __all__ = [
 
 
 def unique_task_id(task: object, task_id: str, kwargs: dict[str, Any]) -> str:
-    """Number the id of a decorated task that is called twice. An instance of a mapped task keeps its task's id."""
+    """
+    Return ``task_id``, with a number added if the DAG already has that id, as when a function is called twice.
+
+    Airflow also makes a task anew for each instance of a mapped task. Such an instance keeps its id.
+    """
     if getattr(task, "_BaseOperator__from_mapped", False):
         return task_id
     return get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group"))

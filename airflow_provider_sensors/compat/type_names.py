@@ -1,4 +1,4 @@
-"""Names of Airflow's that only type checkers need. Import this under ``TYPE_CHECKING``."""
+"""Re-exports Airflow's private types for annotations. Import this module only in stubs or under ``TYPE_CHECKING``."""
 
 from airflow.sdk.bases.decorator import Task
 from airflow.sdk.definitions.decorators import TaskDecoratorCollection

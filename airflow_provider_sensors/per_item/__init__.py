@@ -1,1 +1,5 @@
-"""What ``@task.per_item`` runs on: the calls of its function, and where their outcomes are kept."""
+"""
+Implements ``@task.per_item``, a mapped task that calls a function for each item of a chunk and records each outcome.
+
+``decorator.py`` makes the task, ``calls.py`` calls the function, and ``step.py`` records the outcomes.
+"""

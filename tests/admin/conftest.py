@@ -1,7 +1,11 @@
+import contextlib
+
 import pytest
 
 from airflow_provider_sensors import ChangeSensor, ChecksumDiffSensor, Entry
+from airflow_provider_sensors.admin.db import catalog
 from tests.support.operated import Operated
+from tests.support.site import ApiServer, Site
 from tests.support.sources import DictHook
 
 
@@ -38,3 +42,29 @@ def tiles(tmp_path):
     assert len(harness.poke()) == 1
     harness.finish()
     return harness
+
+
+def stored(harness):
+    """Return the version of the harness's cursor, which every commit raises."""
+    with contextlib.closing(harness.store), harness.store.open() as cursor:
+        return cursor.state.version
+
+
+def set_head(harness, value):
+    """Edit the Variable that says which blocks make up the cursor."""
+    variables = harness.store.home.variables
+    [name] = (name for name in variables.names("") if name.endswith("-head"))
+    variables.set(name, value)
+
+
+@pytest.fixture(scope="session")
+def api_server():
+    with ApiServer() as server:
+        yield server
+
+
+@pytest.fixture
+def site(api_server, home, monkeypatch):
+    """An Airflow that has no DAGs yet, and whose scheduler and triggerer seem to run."""
+    monkeypatch.setattr(catalog, "is_running", lambda part, session: True)
+    return Site(api_server)

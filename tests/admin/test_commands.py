@@ -1,24 +1,30 @@
 import base64
-import copy
 import json
 import os
+import secrets
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 import zstandard
 
 from airflow_provider_sensors import ChangeSensor, ChecksumDiffSensor, StatusChangeSensor, StatusHook
 from airflow_provider_sensors.admin import commands
-from airflow_provider_sensors.admin.errors import Refused
-from airflow_provider_sensors.admin.keys import STATES
+from airflow_provider_sensors.admin.cli import commands as cli
+from airflow_provider_sensors.admin.errors import Forbidden, Invalid, Outdated, Refused
+from airflow_provider_sensors.admin.models import Options
 from airflow_provider_sensors.admin.overview import overview
-from airflow_provider_sensors.admin.records import history
-from airflow_provider_sensors.admin.times import timestamp
-from airflow_provider_sensors.errors import CursorError
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.storage import BlobStore
+from airflow_provider_sensors.admin.words import timestamp
+from airflow_provider_sensors.common.errors import CursorConflict, CursorError
+from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.cursor.keys import STATES
+from tests.admin.conftest import set_head, stored
 from tests.support.operated import Operated
-from tests.support.sources import DictHook, keys, leaked_parts
+from tests.support.sources import DictHook, keys
+
+pytestmark = pytest.mark.both_homes
+DRY_RUN = Options(dry_run=True)
 
 
 @pytest.mark.parametrize(
@@ -32,10 +38,8 @@ from tests.support.sources import DictHook, keys, leaked_parts
         ("dismiss", {"search": "UEU"}, []),
     ],
 )
-def test_a_command_leaves_the_ledger_to_the_sensor(harness, action, asked, delivered):
-    before = copy.deepcopy(dict(harness.store))
+def test_a_command_decides_what_the_next_poll_delivers(harness, action, asked, delivered):
     commands.act(harness.seen(), action, **asked)
-    assert {key: value for key, value in harness.store.items() if key != "inbox"} == before
     assert sorted(keys(harness.poke())) == delivered
 
 
@@ -53,38 +57,38 @@ def test_a_command_leaves_the_ledger_to_the_sensor(harness, action, asked, deliv
     ],
 )
 def test_a_command_that_would_do_nothing_is_refused_whole(harness, action, asked, message):
+    before = stored(harness)
     with pytest.raises(Refused, match=message):
         commands.act(harness.seen(), action, **asked)
-    assert "inbox" not in harness.store
+    assert stored(harness) == before
 
 
-def test_any_number_of_keys_can_be_named_and_leave_nothing_behind():
+def test_any_number_of_keys_can_be_named():
     source = {f"{n:0100}": "1" for n in range(900)}
     harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source), first_run="baseline"))
     harness.poke()
     assert commands.act(harness.seen(), "retry", list(source)[:800]).keys == 800
     assert commands.act(harness.seen(), "retry", list(source)).keys == 100
     assert len(harness.poke()) == 900
-    assert leaked_parts(harness.store) == set()
 
 
 def test_a_dry_run_counts_and_changes_nothing(harness):
-    before = copy.deepcopy(dict(harness.store))
+    before = stored(harness)
     counts = [
-        commands.act(harness.seen(), "retry", search="o", dry_run=True),
-        commands.act(harness.seen(), "dismiss", states=STATES, dry_run=True),
-        commands.reset(harness.seen(), "baseline", dry_run=True),
-        commands.restore(harness.seen(), commands.export(harness.seen()), dry_run=True),
+        commands.act(harness.seen(), "retry", search="o", options=DRY_RUN),
+        commands.act(harness.seen(), "dismiss", states=STATES, options=DRY_RUN),
+        commands.reset(harness.seen(), "baseline", options=DRY_RUN),
+        commands.restore(harness.seen(), commands.export(harness.seen()), options=DRY_RUN),
     ]
     assert [(each.keys, each.changed) for each in counts] == [(1, False), (2, False), (4, False), (4, False)]
-    assert harness.store == before
+    assert stored(harness) == before
 
 
 @pytest.mark.parametrize("key", ["bad", "good"])
 @pytest.mark.parametrize("steps", range(3))
 @pytest.mark.parametrize("seconds", [0, 3600])
 def test_a_second_retry_does_not_repeat_the_work(harness, monkeypatch, key, steps, seconds):
-    """The sensor has not looked, has delivered the key, or has seen its work end."""
+    """The sensor has not polled, has delivered the key, or has seen its work end."""
     monkeypatch.setattr(commands, "REPEAT_SECONDS", seconds)
     harness.finish()
     assert commands.act(harness.seen(), "retry", [key]).changed
@@ -102,12 +106,10 @@ def test_a_second_retry_does_not_repeat_the_work(harness, monkeypatch, key, step
     assert given.count(key) == 1 + meant
 
 
-def test_a_queued_key_that_is_delivered_before_its_retry_is_taken_up_runs_once(harness):
+def test_a_retry_of_a_queued_key_does_not_run_it_twice(harness):
     commands.act(harness.seen(), "retry", ["queued"])
-    late = harness.store.pop("inbox")
     assert keys(harness.poke()) == ["queued"]
     harness.finish()
-    harness.store["inbox"] = late
     assert harness.poke() == []
 
 
@@ -115,11 +117,32 @@ def test_a_retried_key_is_not_called_modified(harness):
     harness.finish()
     commands.act(harness.seen(), "retry", ["good"])
     harness.poke()
-    assert harness.reason.startswith("delivering 1 added, 1 unchanged;")
-    assert [each.change for each in history(harness.seen(), "good").deliveries] == ["unchanged", "added"]
+    assert harness.reason.startswith("delivering 1 unchanged, 1 added;")
+    assert [each.change for each in harness.told("good").deliveries] == ["unchanged", "added"]
 
 
-def test_a_retry_undoes_a_pending_dismissal(harness):
+def test_a_command_that_was_stored_despite_a_conflict_says_so_although_another_has_followed(harness, monkeypatch):
+    commit = Cursor.commit
+
+    def stored_and_overtaken(cursor):
+        commit(cursor)
+        monkeypatch.setattr(Cursor, "commit", commit)
+        assert commands.act(harness.seen(), "dismiss", ["queued"]).changed
+        raise CursorConflict
+
+    sensor = harness.seen()
+    monkeypatch.setattr(Cursor, "commit", stored_and_overtaken)
+    assert commands.act(sensor, "retry", ["good"]).changed
+    assert keys(harness.poke()) == ["good"]
+
+
+def test_each_retry_since_the_last_poll_is_pending(harness):
+    commands.act(harness.seen(), "retry", ["bad"])
+    commands.act(harness.seen(), "retry", ["good"])
+    assert [each.command for each in overview(harness.seen()).pending] == ["retry 'bad', 'good'"]
+
+
+def test_a_retry_undoes_a_dismissal(harness):
     commands.act(harness.seen(), "dismiss", ["bad"])
     commands.act(harness.seen(), "retry", ["bad"])
     assert "bad" in keys(harness.poke())
@@ -135,13 +158,14 @@ def test_a_second_reset_does_not_deliver_everything_twice(harness, monkeypatch):
     assert harness.poke() == []
 
 
-def test_a_retry_soon_after_a_failure_says_until_when_the_key_is_held(harness):
+def test_a_retry_soon_after_a_failure_says_until_when_the_key_is_in_its_grace_period(harness):
     harness.finish(failed=["busy"])
     sensor, ended = harness.seen(), time.time() + 1000
+    sensor.runs.xcoms = lambda task, key: []  # The task was marked as failed, and raised nothing.
     sensor.runs.ended_at = lambda delivery: ended
     until = timestamp(ended + harness.sensor.rules().stop_time + 1)
     assert commands.act(sensor, "retry", ["busy", "bad"]).note == (
-        f"Held until {until}, as a task of the last run may still be stopping: 'busy'."
+        f"In a grace period until {until.replace('T', ' ')}, as a task of the last run may still be stopping: 'busy'."
     )
 
 
@@ -190,64 +214,131 @@ def test_a_partition_from_the_baseline_is_retried(tiles, asked):
     assert keys(tiles.poke()) == ["old"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_backup_moves_to_a_renamed_sensor(harness, encoding, tmp_path):
-    harness.finish()
-    harness.poke()
-    harness.finish()
-    harness.poke()
-    saved = json.dumps(json.loads(commands.export(harness.seen())), indent=2).replace("\n", "\r\n").encode(encoding)
+def test_an_action_does_only_what_its_dry_run_showed(harness, source):
+    plan = commands.act(harness.seen(), "dismiss", states=["waiting"], options=DRY_RUN)
+    assert plan.consequence == "1 unprocessed key will be skipped until the next change."
+    source["later"] = source["taken"] = "1"
+    harness.sensor.max_items = 1
+    assert keys(harness.poke()) == ["queued"]
+    before, confirmed = stored(harness), Options(confirmation=plan.confirmation)
+    with pytest.raises(Outdated):
+        commands.act(harness.seen(), "dismiss", states=["waiting"], options=confirmed)
+    assert stored(harness) == before
+    plan = commands.act(harness.seen(), "dismiss", states=["waiting"], options=DRY_RUN)
+    confirmed = Options(confirmation=plan.confirmation)
+    assert commands.act(harness.seen(), "dismiss", states=["waiting"], options=confirmed).keys == 2
+
+
+def test_an_import_counts_what_will_run_again_and_what_will_be_skipped(harness, source):
+    twin = Operated(ChangeSensor(task_id="twin", hook=harness.sensor.hook))
+    del source["good"]
+    twin.poke()
+    twin.finish()
+    said = commands.restore(harness.seen(), commands.export(twin.seen()), DRY_RUN).consequence
+    assert said.endswith("All 1 finished key will be processed again, and 3 unprocessed keys will be skipped.")
+    assert "/ twin, which read DictHook" in said and "last delivered at" in said and "Warning" not in said
+
+
+def test_an_export_is_a_sqlite_file_with_the_documented_view(harness, tmp_path):
+    (file := tmp_path / "backup.sqlite").write_bytes(commands.export(harness.seen()))
+    with closing(sqlite3.connect(file)) as database:
+        rows = database.execute("SELECT key, state, outcome, attempts, error, since FROM keys").fetchall()
+    shown = harness.page().keys
+    assert set(rows) == {(row.key, row.state, row.outcome, row.attempts, row.error, row.since) for row in shown}
+    assert len(rows) == 6 and shown[0].error
+
+
+def test_errors_stay_from_a_user_who_may_not_read_the_logs(harness):
+    sensor = harness.seen(may_read_logs=lambda dag_ids, assets: False)
+    with pytest.raises(Forbidden):
+        commands.export(sensor)
+    with pytest.raises(Forbidden):
+        commands.act(sensor, "retry", error="an error")
+    assert commands.act(harness.seen(), "retry", error="an error").asked == "retry 'bad'"
+
+
+def test_a_backup_moves_to_a_renamed_sensor(harness, tmp_path):
+    for _ in range(2):
+        harness.finish()
+        harness.poke()
     renamed = Operated(ChangeSensor(task_id="renamed", hook=harness.sensor.hook))
-    (file := tmp_path / "backup.json").write_bytes(saved)
-    commands.restore(renamed.seen(), commands.read_backup(file))
+    (file := tmp_path / "backup.sqlite").write_bytes(commands.export(harness.seen()))
+    commands.restore(renamed.seen(), cli.read_backup(file))
     assert renamed.poke() == []
     assert renamed.states() == harness.states()
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda whole: b"",
-        lambda whole: b"[" * 100_000,
-        lambda whole: b'{"a": 1}',
-        lambda whole: rb'{"a": "\udce9"}',
-        lambda whole: whole[:-20],
-        lambda whole: whole.replace(b'"format":2', b'"format":3'),
-        lambda whole: json.dumps({"head": json.loads(whole)["head"]}).encode(),
-    ],
-)
-def test_a_bad_backup_is_refused(harness, spoil, tmp_path, monkeypatch):
-    monkeypatch.setattr(BlobStore.put, "__defaults__", (0,))  # Or so small a cursor would be all head.
-    (file := tmp_path / "backup.json").write_bytes(spoil(commands.export(harness.seen())))
-    with pytest.raises(Refused, match=r"not an exported cursor|cannot be imported") as refusal:
-        commands.restore(harness.seen(), commands.read_backup(file))
+def edited(script):
+    def spoil(whole):
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.deserialize(whole)
+            database.executescript(script)
+            return database.serialize()
+
+    return spoil
+
+
+SPOILED = {
+    "empty": lambda whole: b"",
+    "nested": lambda whole: b"[" * 100_000,
+    "other JSON": lambda whole: b'{"a": 1}',
+    "surrogate": lambda whole: rb'{"a": "\udce9"}',
+    "cut off": lambda whole: whole[: len(whole) // 2],
+    "overwritten": lambda whole: whole[:20_000] + bytes(len(whole) - 20_000),
+    "later format": edited("PRAGMA user_version = 4"),
+    "foreign table": edited("CREATE TABLE other (a)"),
+    "endless view": edited(
+        "DROP VIEW keys; CREATE VIEW keys AS WITH n(a) AS (SELECT 1 UNION ALL SELECT a FROM n) SELECT a FROM n"
+    ),
+    "trigger": edited("CREATE TRIGGER t AFTER INSERT ON items BEGIN DELETE FROM entries; END"),
+    "no cursor": edited("DELETE FROM cursors"),
+    "bad JSON": edited("UPDATE cursors SET rules = '['"),
+    "bad item": edited("UPDATE items SET entries = '7'"),
+    "NUL": edited("UPDATE items SET why = 'a' || char(0)"),
+    "text for a number": edited("UPDATE entries SET stamp = 'x', since = 'y'"),
+}
+
+
+@pytest.mark.home("variables", "postgres")
+@pytest.mark.parametrize("spoil", SPOILED.values(), ids=SPOILED)
+def test_a_bad_backup_is_refused(harness, spoil):
+    document, before = spoil(commands.export(harness.seen())), stored(harness)
+    with pytest.raises(Invalid, match="cannot be imported") as refusal:
+        commands.restore(harness.seen(), document)
     assert "airflow sensors reset" not in str(refusal.value)
+    assert stored(harness) == before
 
 
 def test_a_backup_has_a_largest_size(harness, tmp_path, monkeypatch):
-    (file := tmp_path / "backup.json").touch()
+    (file := tmp_path / "backup.sqlite").touch()
     os.truncate(file, (1 << 30) + 1)
     with pytest.raises(Refused, match="larger than 1,073,741,824 bytes"):
-        commands.read_backup(file)
-    monkeypatch.setattr(commands, "MAX_BACKUP_BYTES", file.write_bytes(commands.export(harness.seen())))
-    assert "head" in json.loads(commands.read_backup(file))
+        cli.read_backup(file)
+    monkeypatch.setattr(cli, "MAX_BACKUP_BYTES", file.write_bytes(commands.export(harness.seen())))
+    assert cli.read_backup(file).startswith(b"SQLite")
 
 
 def test_a_small_backup_that_unpacks_to_too_much_is_refused_unread(harness):
     frame = zstandard.FRAME_HEADER + b"\xe0" + (1 << 40).to_bytes(8, "little") + b"\x01\x00\x00"
     head = {"format": 2, "commit": "c", "root": ["", 0, 0, base64.b64encode(frame).decode()]}
-    with pytest.raises(Refused, match="unpacks to more than 4,294,967,296 bytes"):
+    with pytest.raises(Refused, match="unpacks to more than"):
         commands.restore(harness.seen(), json.dumps({"head": head}).encode())
 
 
-def test_reset_is_the_way_out_of_a_damaged_cursor(harness):
-    cursor = Cursor(harness.store)
-    cursor.state.history = cursor.storage.put(cursor.storage.get(cursor.state.history), inline_up_to=0)
-    cursor.commit()
-    for key in [key for key in harness.store if key.startswith("part/")]:
-        harness.store[key] = "AAAA"
-    assert commands.reset(harness.seen(), "reprocess").asked == "delete the damaged cursor, and reset to reprocess"
-    assert sorted(keys(harness.poke())) == ["bad", "busy", "good", "queued"]
+@pytest.mark.home("variables")
+@pytest.mark.parametrize("part", ["head", "block"])
+def test_reset_is_the_way_out_of_a_damaged_cursor(part):
+    source = {f"{n:04}": secrets.token_hex(300) for n in range(1500)}
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source), first_run="baseline", chunk_size=9))
+    harness.poke()
+    sensor, variables = harness.seen(), harness.store.home.variables
+    if part == "head":
+        set_head(harness, {})
+    else:
+        variables.set(next(name for name in variables.names("") if name.endswith("-1")), "AAAA")
+    assert commands.reset(sensor, "reprocess").asked == "delete the damaged cursor, and reset to reprocess"
+    harness.seen()
+    assert sorted(key for chunk in keys(harness.poke()) for key in chunk) == list(source)
 
 
 def test_reset_of_a_sound_cursor_keeps_its_keys_in_flight(harness):
@@ -255,9 +346,11 @@ def test_reset_of_a_sound_cursor_keeps_its_keys_in_flight(harness):
     assert sorted(keys(harness.poke())) == ["bad", "good", "queued"]
 
 
+@pytest.mark.home("variables")
 def test_a_cursor_of_another_format_is_left_untouched(harness):
-    harness.store["head"] = {"format": 3}
-    before = copy.deepcopy(dict(harness.store))
-    with pytest.raises(CursorError, match="format 3"):
-        commands.reset(harness.seen(), "baseline")
-    assert harness.store == before
+    sensor = harness.seen()
+    set_head(harness, {"format": 4})
+    before = dict(harness.store.home.variables.values)
+    with pytest.raises(CursorError, match="format 4"):
+        commands.reset(sensor, "baseline")
+    assert harness.store.home.variables.values == before

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from airflow_provider_sensors.admin.db import stores
 from airflow_provider_sensors.admin.errors import Refused
-from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.common.errors import CursorError
 
 WORKERS = "AIRFLOW__WORKERS__STATE_STORE_BACKEND"
 

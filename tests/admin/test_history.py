@@ -4,11 +4,14 @@ import pytest
 
 from airflow_provider_sensors import ChangeSensor, FileRequestSensor, StatusChangeSensor, StatusHook
 from airflow_provider_sensors.admin import commands
+from airflow_provider_sensors.admin.cli.reports import show
 from airflow_provider_sensors.admin.errors import Unknown
-from airflow_provider_sensors.cli import records
-from airflow_provider_sensors.ui import pages
+from airflow_provider_sensors.admin.models import Filter
+from tests.admin.ui.rendered import shown
 from tests.support.operated import Operated
 from tests.support.sources import DictHook
+
+pytestmark = pytest.mark.both_homes
 
 
 def stands(harness, key, **facts):
@@ -24,13 +27,13 @@ def edit(tiles, old, new):
 
 @pytest.mark.parametrize("asked", ["new", "new.tif"])
 def test_a_delivered_partition_is_found_by_its_key_or_by_any_name(tiles, asked):
-    assert stands(tiles, asked) == ("new", "done", "added; its work succeeded")
+    assert stands(tiles, asked) == ("new", "done", "added; its tasks succeeded")
 
 
 @pytest.mark.parametrize("asked", ["old", "old.laz"])
 def test_the_cursor_tells_the_partitions_of_a_baseline(tiles, asked):
     (row,) = tiles.told(asked).states
-    assert (row.key, row.state, row.names) == ("old", "done", ("old.laz",))
+    assert (row.key, row.state, row.entries) == ("old", "done", ["old.laz"])
 
 
 def test_a_file_that_the_sensor_has_archived_says_so(tmp_path):
@@ -40,7 +43,10 @@ def test_a_file_that_the_sensor_has_archived_says_so(tmp_path):
     assert harness.poke()
     harness.finish()
     harness.poke()
-    assert stands(harness, "a.csv")[1:] == ("vanished", "archived or deleted; before that: added; its work succeeded")
+    assert stands(harness, "a.csv")[1:] == (
+        "vanished",
+        "archived or deleted; last delivered as added; its tasks succeeded",
+    )
 
 
 def test_a_partition_that_loses_one_entry_has_not_vanished(tiles):
@@ -70,7 +76,11 @@ def test_a_key_whose_removal_was_delivered_has_vanished():
     del source["a"]
     assert harness.poke()
     harness.finish()
-    assert stands(harness, "a") == ("a", "vanished", "removed; its work succeeded")
+    assert stands(harness, "a") == (
+        "a",
+        "vanished",
+        "gone from the source; last delivered as removed; its tasks succeeded",
+    )
 
 
 def test_a_delivery_from_another_folder_says_nothing_of_this_one(tmp_path):
@@ -83,7 +93,7 @@ def test_a_delivery_from_another_folder_says_nothing_of_this_one(tmp_path):
     harness.sensor = FileRequestSensor(task_id="sensor", path=tmp_path / "tuesday")
     harness.poke()
     _, state, why = stands(harness, "a.json")
-    assert state == "vanished" and "at an earlier one" in why
+    assert state == "vanished" and "in an earlier source" in why
 
 
 class Orders(StatusHook):
@@ -97,8 +107,8 @@ def test_a_key_that_has_not_reached_its_target_shows_its_status():
     assert stands(harness, "1042")[2].startswith("its status is packing;")
 
 
-def test_a_whole_path_gets_its_key_and_the_age_of_the_last_look(harness):
-    with pytest.raises(Unknown, match=r"Near matches: 'good'\. Its last look was \d+ s ago"):
+def test_a_whole_path_gets_its_key_and_the_age_of_the_last_poll(harness):
+    with pytest.raises(Unknown, match=r"Near matches: 'good'\. Its last poll was \d+ s ago"):
         harness.told("/srv/sales/requests/good")
 
 
@@ -114,9 +124,9 @@ def test_the_harness_the_command_line_and_the_page_name_the_real_outcome():
     commands.act(harness.seen(), "dismiss", ["dismissed"])
     harness.poke()
 
-    listed = records.details(harness.seen(), ["done"], None, 50)["keys"]
-    assert {row["key"]: row["outcome"] for row in listed} == {key: harness.outcome(key) for key in source}
-    page = pages.sensor(harness.seen(), pages.Place(state="done"), True)
+    listed = show(harness.seen(), ["done"], Filter(), 50)["keys"]
+    assert {row.key: row.outcome for row in listed} == {key: harness.outcome(key) for key in source}
+    page = shown(harness, state="done")
     for key in source:
         assert harness.outcome(key) == key
-        assert f'<span class="badge {key}">' in page
+        assert f'<span class="badge {key}"' in page

@@ -1,17 +1,19 @@
-from itertools import islice
+import time
 from unittest import mock
 
 import pytest
 
 from airflow_provider_sensors import ChangeSensor, FileRequestSensor
 from airflow_provider_sensors.admin import commands
-from airflow_provider_sensors.admin.keys import key_states
-from airflow_provider_sensors.admin.names import Match
+from airflow_provider_sensors.admin.listing import keys_in
+from airflow_provider_sensors.admin.models import Filter
 from airflow_provider_sensors.admin.overview import overview
-from airflow_provider_sensors.checks.host import Host
+from airflow_provider_sensors.cursor.snapshot import Snapshot
 from airflow_provider_sensors.sources.files.listing import COARSE_TICK, File
 from tests.support.operated import Operated
 from tests.support.sources import DictHook
+
+pytestmark = pytest.mark.both_homes
 
 
 def test_every_key_is_listed_once_the_most_urgent_first(harness):
@@ -23,33 +25,33 @@ def test_every_key_is_listed_once_the_most_urgent_first(harness):
         ("good", "done"),
         ("gone", "vanished"),
     ]
-    assert len(harness.seen().read(lambda view: list(key_states(view)))) == 6
+    assert harness.page().total == 6
 
 
 @pytest.mark.parametrize(
     ("key", "why", "run"),
     [
-        ("bad", "task work failed in attempt 1, its last", "run_1"),
+        ("bad", "task work failed in attempt 1; it is not tried again until it changes or you retry it", "run_1"),
         ("torn", "it is cut off", None),
         ("busy", "added; attempt 1", "run_2"),
         ("queued", "added; not delivered yet", None),
-        ("good", "added; its work succeeded", "run_1"),
-        ("gone", "gone from the source; it is not new if it returns unchanged", None),
+        ("good", "added; its tasks succeeded", "run_1"),
+        ("gone", "gone from the source; it is not new if it returns unchanged", "run_1"),
     ],
 )
 def test_each_key_has_its_reason_and_its_run(harness, key, why, run):
     (row,) = harness.told(key).states
-    assert (row.why, row.delivery and row.delivery.run_id) == (why, run)
+    assert (row.why, row.run_id) == (why, run)
 
 
 @pytest.mark.parametrize(
     ("failed", "attempts", "state"), [([], 1, "done"), (["busy"], 2, "waiting"), (["busy"], 1, "quarantined")]
 )
-def test_a_run_shows_its_outcome_before_the_sensor_has_settled_it(harness, failed, attempts, state):
+def test_a_run_shows_its_outcome_before_a_poll_has_recorded_it(harness, failed, attempts, state):
     harness.sensor.max_attempts = attempts
     harness.finish(failed)
     assert [row.state for row in harness.told("busy").states] == [state]
-    counts = harness.seen().read(lambda view: view.counts())
+    counts = harness.seen().read(lambda view: view.cursor.counts())
     assert counts[1:4] == (1 + (state == "waiting"), 0, 1 + (state == "quarantined"))
 
 
@@ -62,7 +64,7 @@ def test_a_last_attempt_that_a_newer_change_follows_is_not_quarantined(harness, 
     assert harness.states()["busy"] == "in_flight"
 
 
-def test_all_that_is_quarantined_includes_what_no_look_has_settled():
+def test_all_that_is_quarantined_includes_what_no_poll_has_recorded():
     harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({"a": "1"}), max_attempts=1))
     harness.poke()
     harness.finish(["a"])
@@ -80,7 +82,7 @@ def test_outcomes_count_items_and_not_chunks():
     harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(dict.fromkeys("abcde", "1")), chunk_size=3))
     harness.poke()
     harness.finish(failed=["e"])
-    assert harness.seen().read(lambda view: next(iter(view.batches.values())).tally()) == {
+    assert overview(harness.seen(), 1).deliveries[0].tally == {
         "failed": 2,
         "succeeded": 3,
     }
@@ -90,33 +92,10 @@ def test_outcomes_count_items_and_not_chunks():
 def test_search_ignores_letter_case_stray_spaces_and_the_encoding_of_accents(text):
     harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({"a": "1", "Été/Rapport": "1"}), max_items=1))
     harness.poke()
-    assert harness.states(match=Match.containing(text)) == {"Été/Rapport": "waiting"}
+    assert harness.states(search=text) == {"Été/Rapport": "waiting"}
 
 
-def test_a_page_of_a_large_cursor_reads_little_of_it():
-    source = {f"{n:08x}": str(n * 7919) for n in range(20_000)}
-    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source)))
-    harness.poke()
-    harness.finish()
-
-    def reads(state):
-        harness.store.reads = 0
-        assert len(harness.seen().read(lambda view: list(islice(key_states(view, [state]), 50)))) == 50
-        return harness.store.reads
-
-    assert reads("waiting") <= 3
-    assert reads("done") > 3 >= reads("done")
-
-
-def test_a_key_is_found_without_reading_all_entries():
-    source = {f"{n * 2654435761:x}": f"{n**9 % 2**128:x}" for n in range(30_000)}
-    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source), first_run="baseline"))
-    harness.poke()
-    harness.store.reads = 0
-    assert [row.state for row in harness.told("0").states] == ["done"]
-    assert harness.store.reads <= 4 < len(harness.store) / 3
-
-
+@pytest.mark.home("variables")
 def test_a_reader_that_a_commit_overtakes_starts_again(harness):
     harness.sensor.hook = DictHook.of(source := {f"{n:08x}": str(n * 7919) for n in range(5_000)})
     harness.poke()
@@ -126,7 +105,7 @@ def test_a_reader_that_a_commit_overtakes_starts_again(harness):
         if changes:
             source.update(changes.pop())
             harness.poke()
-        return [row.key for row in key_states(view, match=Match.exactly(["late"]))]
+        return keys_in(view, "waiting", Filter(search="late"))
 
     assert harness.seen().read(question) == ["late"]
 
@@ -161,7 +140,7 @@ def test_a_file_with_a_time_in_whole_seconds_is_not_settling_once_it_is_delivere
     with mock.patch.object(File, "tick", COARSE_TICK):
         assert harness.poke()
     harness.finish()
-    assert harness.seen().read(lambda view: list(view.snapshot.open)) == ["a.json"]
+    assert harness.seen().read(lambda view: list(Snapshot.of(view.cursor).open)) == ["a.json"]
     assert harness.states() == {"a.json": "done"}
 
 
@@ -171,16 +150,17 @@ def test_the_entries_of_any_kind_of_source_are_listed(monkeypatch, source):
     harness.poke()
     harness.finish()
     assert set(harness.states("done")) == {"bad", "good", "gone"}
-    assert harness.told("good").states[0].why == "added; its work succeeded"
+    assert harness.told("good").states[0].why == "added; its tasks succeeded"
 
 
-def test_a_change_that_waits_for_an_earlier_runs_task_to_stop_says_so(monkeypatch):
-    monkeypatch.setattr(Host, "ended_at", lambda host, delivery: host.now())
+def test_a_change_that_waits_for_an_earlier_runs_task_to_stop_says_so():
     harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of(source := {"a": "1"}), max_attempts=1))
+    harness.seen().runs.ended_at = lambda delivery: time.time()
+    harness.seen().runs.xcoms = lambda task, key: []  # The task was marked as failed, and raised nothing.
     harness.poke()
     harness.finish(failed=["a"])
     harness.poke()
     source["a"] = "2"
     assert harness.poke() == []
     (row,) = harness.told("a").states
-    assert (row.state, "held for" in row.why) == ("waiting", True), row.why
+    assert (row.state, "grace period" in row.why) == ("waiting", True), row.why

@@ -3,30 +3,18 @@ from collections import Counter
 
 import pytest
 
-from airflow_provider_sensors import ChangeSensor, ChecksumDiffSensor, Entry, FileRequestSensor, FileSetSensor
+from airflow_provider_sensors import ChangeSensor, ChecksumDiffSensor, FileRequestSensor, FileSetSensor
 from airflow_provider_sensors.admin import listing
-from airflow_provider_sensors.admin.keys import STATES, deliveries_of
-from airflow_provider_sensors.admin.listing import grid_of, page_of
-from airflow_provider_sensors.admin.names import Match, OutOfTime
-from airflow_provider_sensors.admin.tasks import tasks_of
-from airflow_provider_sensors.ledger import pool, table
+from airflow_provider_sensors.admin.listing import grid_of
+from airflow_provider_sensors.admin.models import Filter
 from tests.support.operated import Inbox, Operated
 from tests.support.sources import DictHook
 
-
-def page(harness, states=STATES, search="", offset=0, limit=50, deadline=float("inf")):
-    def question(view):
-        view.deadline = deadline
-        return page_of(view, states, Match.containing(search), offset, limit)
-
-    return harness.seen().read(question)
+pytestmark = pytest.mark.both_homes
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_pages_totals_and_the_grid_agree_with_the_source_as_it_changes(seed, monkeypatch):
-    for module in (pool, table):
-        monkeypatch.setattr(module, "rows_per_blob", lambda *_: 17)
-    monkeypatch.setattr(table, "RECENT", 5)
     monkeypatch.setattr(listing, "BLOCK_KEYS", 40)
     chance, source, gone = random.Random(seed), {f"k{n:03}": "0" for n in range(0, 600, 2)}, set()
     harness = Operated(ChangeSensor(task_id="s", hook=DictHook.of(source), first_run="baseline", max_items=9))
@@ -43,18 +31,18 @@ def test_pages_totals_and_the_grid_agree_with_the_source_as_it_changes(seed, mon
             harness.finish()
         for search in ("", "K1", "7"):
             wanted = sorted(name for name in {*source, *gone} if search.lower() in name)
-            pages = [page(harness, search=search, offset=offset, limit=70) for offset in range(0, 490, 70)]
-            rows = [row for each in pages for row in each.rows]
+            pages = [harness.page(search=search, offset=offset, limit=70) for offset in range(0, 490, 70)]
+            rows = [row for each in pages for row in each.keys]
             assert sorted(row.key for row in rows) == wanted and {each.total for each in pages} == {len(wanted)}
             assert {row.key for row in rows if row.state == "vanished"} == gone & set(wanted)
-            blocks = harness.seen().read(lambda view, search=search: grid_of(view, search))
-            assert [cell[:2] for block in blocks for cell in block.cells()] == sorted(row[:2] for row in rows)
+            blocks = harness.seen().read(lambda view, search=search: grid_of(view, Filter(search=search)))
+            assert [key for block in blocks for key in block.keys] == wanted
             assert sum((Counter(block.tally) for block in blocks), Counter()) == Counter(row.state for row in rows)
 
 
 def test_a_done_key_has_its_outcome_time_and_run(harness):
-    (row,) = page(harness, ["done"]).rows
-    assert (row.outcome, row.why, row.delivery.run_id) == ("succeeded", "added; its work succeeded", "run_1")
+    (row,) = harness.page(["done"]).keys
+    assert (row.outcome, row.why, row.run_id) == ("succeeded", "added; its tasks succeeded", "run_1")
     assert row.since
 
 
@@ -65,30 +53,13 @@ def test_a_partition_is_found_by_its_key_or_a_name_and_is_listed_once(tmp_path, 
     keyed = {"partition_key": lambda name: "2024-07", "first_run": "baseline"}
     harness = Operated(ChecksumDiffSensor(task_id="s", manifest=str(manifest), **keyed))
     harness.poke()
-    assert [(row.key, row.names) for row in page(harness, search=search).rows] == [
-        ("2024-07", ("north.laz", "south.laz"))
+    assert [(row.key, row.entries) for row in harness.page(search=search).keys] == [
+        ("2024-07", ["north.laz", "south.laz"])
     ]
     manifest.write_text(f"{'a' * 32}  north.laz\n{'c' * 32}  south.laz\n")
     harness.poke()
-    assert [(row.key, row.state) for row in page(harness, search=search).rows] == [("2024-07", "in_flight")]
-    assert list(harness.states(match=Match.containing(search))) == ["2024-07"]
-
-
-def test_at_its_deadline_a_listing_gives_what_it_has_and_what_was_read_once_needs_no_time():
-    source = {"torn": Entry(problem="it is cut off"), **{f"only_here_{n}": "1" for n in range(10)}}
-    harness = Operated(ChangeSensor(task_id="s", hook=DictHook.of(source), first_run="baseline"))
-    harness.poke()
-    early = page(harness, deadline=0)
-    assert ([row.key for row in early.rows], early.total, early.complete) == (["torn"], None, False)
-    assert page(harness, deadline=0, limit=1)[1:] == (None, True)
-    assert page(harness) == page(harness, deadline=0) and page(harness).total == 11
-
-    def grid(view):
-        view.deadline = 0
-        return grid_of(view, "")
-
-    with pytest.raises(OutOfTime):
-        harness.seen().read(grid)
+    assert [(row.key, row.state) for row in harness.page(search=search).keys] == [("2024-07", "in_flight")]
+    assert list(harness.states(search=search)) == ["2024-07"]
 
 
 @pytest.mark.parametrize(("chunk_size", "index"), [(None, 4), (3, 1)])
@@ -97,7 +68,7 @@ def test_a_key_leads_to_the_instance_that_had_it(chunk_size, index):
     harness = Operated(ChangeSensor(task_id="sensor", hook=hook, chunk_size=chunk_size))
     harness.poke()
     harness.finish(failed=["e"])
-    links = harness.seen().read(lambda view: tasks_of(view, *deliveries_of(view, Match.exactly(["e"]))))
+    links = harness.told("e").deliveries[0].tasks
     assert [link[1:] for link in links] == [("run_1", "work", index, "failed")]
 
 
@@ -107,10 +78,10 @@ def test_what_has_been_archived_is_listed_once_and_found_by_a_search(kind, keys,
     for name in ("a/1.csv", "a/1.csv", "b/2.csv"):
         inbox.put(name)
         assert inbox.taken() and not inbox.taken()
-    rows = page(inbox).rows
+    rows = inbox.page().keys
     assert sorted((row.key, row.state, row.outcome) for row in rows) == [(key, "vanished", "succeeded") for key in keys]
-    assert [row.key for row in page(inbox, search="B").rows] == keys[1:]
-    assert [block.tally for block in inbox.seen().read(lambda view: grid_of(view, ""))] == [{"vanished": 2}]
+    assert [row.key for row in inbox.page(search="B").keys] == keys[1:]
+    assert [block.tally for block in inbox.seen().read(lambda view: grid_of(view, Filter()))] == [{"vanished": 2}]
     inbox.put("a/1.csv")
     assert inbox.poke()
-    assert [(row.key, row.state) for row in page(inbox).rows] == [(keys[0], "in_flight"), (keys[1], "vanished")]
+    assert [(row.key, row.state) for row in inbox.page().keys] == [(keys[0], "in_flight"), (keys[1], "vanished")]

@@ -8,9 +8,14 @@ from airflow_provider_sensors import ChangeSensor, ConfigurationError, PassingFa
 from airflow_provider_sensors.admin import commands
 from airflow_provider_sensors.admin.db import catalog
 from airflow_provider_sensors.admin.overview import overview
-from airflow_provider_sensors.checks.deferred import DeferredChangeCheck
-from airflow_provider_sensors.checks.report import LastLook
-from airflow_provider_sensors.ledger.cursor import Cursor
+from airflow_provider_sensors.admin.words import with_local_times
+from airflow_provider_sensors.common.errors import CursorError
+from airflow_provider_sensors.runtime.poll import report
+from airflow_provider_sensors.runtime.poll.deferred import DeferredChangeCheck
+from airflow_provider_sensors.runtime.poll.report import LastPoll, Reporter
+from airflow_provider_sensors.runtime.waiting.check import PollResult
+from tests.admin.conftest import set_head
+from tests.admin.ui.rendered import shown
 from tests.support.operated import Operated
 from tests.support.sources import DictHook
 
@@ -27,7 +32,7 @@ def test_health_follows_a_sensor_through_its_life():
 
 
 @pytest.mark.parametrize("error", [PassingFault("HTTP 503"), ConfigurationError("HTTP 403")])
-def test_a_source_that_cannot_be_read_does_not_look_idle(monkeypatch, error):
+def test_a_source_that_cannot_be_read_does_not_seem_idle(monkeypatch, error):
     def read(self):
         raise error
 
@@ -45,23 +50,24 @@ def test_a_source_that_cannot_be_read_does_not_look_idle(monkeypatch, error):
         ({"task_state": "failed", "ended_at": time.time() + 3600}, "broken"),
         ({"task_state": "failed", "ended_at": 1}, "broken"),
         ({"paused": True}, "paused"),
-        ({"removed": True}, "removed"),
+        ({"removed_dags": ["dag"]}, "removed"),
     ],
 )
 def test_what_airflow_knows_counts_too(harness, facts, health):
     assert overview(harness.seen(**facts)).health == health
 
 
-def test_a_later_look_that_finds_no_work_clears_a_failure_of_the_task():
+def test_a_later_poll_that_finds_no_work_clears_a_failure_of_the_task():
     harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({})))
     harness.poke()
     assert overview(harness.seen(task_state="failed", ended_at=1)).health == "healthy"
 
 
-def test_an_idle_look_of_the_triggerer_counts_as_one_that_finds_no_work(harness):
+def test_an_idle_poll_of_the_triggerer_counts_as_one_that_finds_no_work(harness):
     bell = DeferredChangeCheck(hook=harness.sensor.hook, asset="cursor", dag_id="dag", task_id="sensor")
-    bell.cursor = Cursor(harness.store)
-    assert LastLook(0, 0, "ok", bell.idle().reason).idle
+    with harness.store.open() as bell.cursor:
+        pass
+    assert LastPoll(0, 0, "ok", bell.idle().reason).idle
 
 
 @pytest.mark.parametrize(
@@ -77,18 +83,18 @@ def test_a_part_of_airflow_that_is_down_counts_where_the_sensor_needs_it(down, i
     assert catalog._obstacle(dag, down, in_triggerer) == obstacle
 
 
-@pytest.mark.parametrize(("key", "why"), [("head", "format 99"), ("inbox", "cannot be read")])
-def test_an_unreadable_cursor_is_a_broken_sensor_and_no_error(harness, key, why):
-    harness.store[key] = {"format": 99}
+@pytest.mark.parametrize(("head", "why"), [({"format": 99}, "format 99"), ({}, "is damaged")])
+def test_an_unreadable_cursor_is_a_broken_sensor_and_no_error(harness, head, why):
+    set_head(harness, head)
     seen = overview(harness.seen())
     assert seen.health == "broken" and why in seen.reason
 
 
 def test_a_command_shows_until_it_is_taken_up(harness):
     commands.act(harness.seen(), "retry", ["good"], quarantined=True)
-    assert overview(harness.seen()).pending == ("retry 'bad', 'good'",)
+    assert overview(harness.seen()).pending[0].command == "retry 'bad', 'good'"
     harness.poke()
-    assert overview(harness.seen()).pending == ()
+    assert overview(harness.seen()).pending == []
 
 
 def test_a_sensor_is_broken_for_as_long_as_its_notifier_fails():
@@ -101,3 +107,28 @@ def test_a_sensor_is_broken_for_as_long_as_its_notifier_fails():
         seen.append(overview(harness.seen()))
     assert [each.health == "broken" for each in seen] == [False, True, False]
     assert seen[1].reason == "an alert was not sent, and will be tried again: <lambda>: ValueError: no sender"
+
+
+def test_a_time_in_a_message_is_in_airflows_time_zone(monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__DEFAULT_TIMEZONE", "Asia/Tokyo")
+    written = "'2027-01-04 20:00:00+00:00' was expected by 2027-01-04 20:00:00 UTC, or at 2027-13-45T00:00:00+00:00"
+    assert with_local_times(written) == written.replace("2027-01-04 20:00:00 UTC", "2027-01-05 05:00:00+09:00")
+
+
+def test_a_watcher_that_finds_work_leaves_the_error_with_which_the_task_has_stopped(harness):
+    def stop():
+        raise CursorError("The sensor has stopped.")
+
+    with pytest.raises(CursorError):
+        Reporter(harness.store.asset, "dag", "sensor").observe(stop)
+    watcher = Reporter(harness.store.asset, "dag", "sensor")
+    watcher.keeps_errors = True
+    watcher.observe(lambda: PollResult("work is due; waking the DAG"))
+    assert overview(harness.seen()).reason == "The sensor has stopped."
+
+
+def test_past_its_size_a_cursor_in_variables_gets_the_advice_to_move(harness, monkeypatch):
+    assert overview(harness.seen()).advice is None
+    monkeypatch.setattr(report, "_MOST_ENTRIES", 3)
+    assert "cursor_conn_id" in overview(harness.seen()).advice
+    assert "cursor_conn_id" in shown(harness)

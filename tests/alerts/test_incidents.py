@@ -3,26 +3,30 @@
 import random
 import time
 from datetime import datetime, timedelta
-from unittest import mock
 from zoneinfo import ZoneInfo
 
 import pytest
 from airflow.sdk import DAG, task
 
 from airflow_provider_sensors import ChangeSensor, FileRequestSensor, FileSetSensor
+from airflow_provider_sensors.admin import commands
 from airflow_provider_sensors.admin.overview import overview
 from airflow_provider_sensors.admin.sensor import Sensor
+from airflow_provider_sensors.alerts import announcing
 from airflow_provider_sensors.alerts.policy import Policy
-from airflow_provider_sensors.ledger.storage import HEAD
+from airflow_provider_sensors.cursor.sensor_store import OneCursor
+from airflow_provider_sensors.cursor.variables import VariablesHome
 from airflow_provider_sensors.testing import SensorHarness
-from tests.support.sources import DictHook, leaked_parts
+from tests.support.operated import Operated
+from tests.support.sources import DictHook
+from tests.support.variables import JsonStore
 
 HOUR, DAY = 3_600, 86_400
 AMSTERDAM = ZoneInfo("Europe/Amsterdam")
 
 
 def told(harness, after=0):
-    """Look, and return the alerts of that look."""
+    """Poll, and return the alerts of that poll."""
     harness.advance(after)
     harness.alerts.clear()
     if harness.poke():
@@ -35,22 +39,23 @@ def requests(tmp_path):
     return SensorHarness(FileRequestSensor(task_id="s", path=tmp_path, settle_time=0))
 
 
-def test_a_thousand_rejected_files_are_one_alert_and_an_idle_look_costs_no_more(requests, tmp_path):
+def test_a_thousand_rejected_files_are_one_alert_and_an_idle_poll_costs_no_more(requests, tmp_path):
+    requests.store = OneCursor(VariablesHome(variables := JsonStore()))
     for n in range(1000):
         (tmp_path / f"{n}.json").write_text("{,}")
     [(kind, keys)] = told(requests)
     assert (kind, len(keys)) == ("rejected", 20)
     assert "1,000 rejected, such as '0.json': " in requests.alerts[0].message
     assert told(requests, 60) == []
-    head = requests.store[HEAD]
-    with mock.patch.object(requests.store, "get", wraps=requests.store.get) as get:
-        assert told(requests, 7 * DAY) == []
-    assert len({call.args[0] for call in get.call_args_list} - {HEAD, "inbox"}) == 1  # To log what is rejected.
-    assert requests.store[HEAD] == head
+    variables.calls.clear()
+    assert told(requests, 7 * DAY) == []
+    assert variables.calls["get"] <= 3  # To log what is rejected.
+    assert not variables.calls["set"]
     for file in tmp_path.iterdir():
         file.unlink()
     assert told(requests) == [("recovered", [])]
-    assert not leaked_parts(requests.store)
+    with requests.store.open() as cursor:
+        assert not cursor.query("SELECT 1 FROM alerts")
 
 
 def test_a_trickle_is_gathered_and_an_old_problem_hides_no_new_one(requests, tmp_path):
@@ -76,8 +81,8 @@ def test_each_set_that_stays_incomplete_is_told(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "part").write_text("1")
         assert told(harness) + told(harness, 4 * HOUR) == ([] if name == "a" else [("stuck", ["a"])])
-    assert "it lacks its marker _SUCCESS" in harness.alerts[0].message
-    assert "stuck: incomplete since" in harness.reason
+    assert "it is waiting for its marker _SUCCESS" in harness.alerts[0].message
+    assert "stuck: 2 incomplete, the oldest since" in harness.reason
     assert told(harness, 3 * HOUR) == [("stuck", ["b"])]
     for name in "ab":
         (tmp_path / name / "_SUCCESS").touch()
@@ -102,17 +107,18 @@ def test_a_rejected_file_that_is_moved_away_is_one_alert(tmp_path):
     assert told(harness) + told(harness, HOUR) + told(harness, DAY) == [("quarantined", ["a.json"])]
 
 
-def test_a_paused_sensor_is_overdue_with_no_look_and_no_on_alert(monkeypatch):
+def test_a_paused_sensor_is_overdue_with_no_poll_and_no_on_alert(monkeypatch):
     harness = SensorHarness(ChangeSensor(task_id="s", hook=DictHook.of({}), expect_every=timedelta(hours=1)))
     harness.poke()
     seen = {"dag_id": "dag", "task_id": "s", "store": harness.store, "runs": harness._runs}
-    assert overview(Sensor(**seen)).incidents == ()
+    assert overview(Sensor(**seen)).incidents == []
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + DAY)
     [incident] = overview(Sensor(**seen, paused=True)).incidents
     assert incident.kind == "overdue"
     assert incident.since <= now + HOUR
-    assert overview(Sensor(**seen))[1:3] == ("attention", incident.message)
+    shown = overview(Sensor(**seen))
+    assert (shown.health, shown.reason) == ("attention", incident.message)
 
 
 @pytest.mark.parametrize(
@@ -163,3 +169,20 @@ def test_a_later_change_never_brings_the_deadline_forward(day):
 def test_a_wrong_argument_is_refused_when_the_dag_is_parsed(wrong):
     with DAG("dag"), pytest.raises((ValueError, TypeError), match=next(iter(wrong))):
         task.change_sensor(task_id="s", **wrong)(lambda: {"a": "1"})()
+
+
+def test_a_recovery_that_a_runs_last_task_has_recorded_is_due_for_a_watcher():
+    harness = Operated(ChangeSensor(task_id="s", hook=DictHook.of({"a": "1"}), max_attempts=1))
+    harness.poke()
+    harness.finish(failed=["a"])
+    harness.poke()
+    commands.act(harness.seen(), "retry", ["a"])
+    harness.poke()
+    harness.finish()
+
+    def due():
+        return harness.seen().change(lambda view: announcing.next_due(view.cursor, view.now))
+
+    assert due() == 0
+    harness.poke()
+    assert (harness.alerts[-1].kind, due()) == ("recovered", None)

@@ -3,7 +3,7 @@
 import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
-from tests.checks.test_watcher import dag  # noqa: F401
+from tests.runtime.test_watcher import dag  # noqa: F401
 from tests.support.sources import sensor_on
 
 
@@ -11,7 +11,7 @@ def test_it_starts_a_run_for_a_new_expectation_for_overdue_and_for_a_quarantine(
     kinds = []
     settings = {"on_alert": lambda context: kinds.append(context["alert"].kind), "expect_every": 600, "max_attempts": 1}
     sensor = sensor_on(dag.hook, **settings)()
-    dag.restart(alerts=sensor.alert_policy(sensor.on_alert).settings)
+    dag.restart(alerts=sensor.alert_policy(sensor.on_alert).settings, expects_change=True)
 
     def answer():
         assert dag.events(2) >= 1

@@ -11,11 +11,9 @@ from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
 from airflow_provider_sensors import ChangeSensor, ConfigurationError, PassingFault
 from airflow_provider_sensors.alerts import sending
-from airflow_provider_sensors.compat import airflow_api
-from airflow_provider_sensors.errors import CursorError, SourceUnavailable
-from airflow_provider_sensors.ledger import inbox
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.model import Command
+from airflow_provider_sensors.common.errors import CursorError, SourceUnavailable
+from airflow_provider_sensors.delivery import commands
+from airflow_provider_sensors.runtime import airflow_api
 from tests.support.modes import MODES, Driver
 from tests.support.sources import DictHook, from_look, keys, sensor_on
 
@@ -37,6 +35,12 @@ class Watched(Driver):
             return []
 
     @property
+    def tries(self):
+        """How often in a row sending has failed."""
+        with self.cursor() as cursor:
+            return cursor.state.alerts.tries
+
+    @property
     def kinds(self):
         return [alert.kind for alert in self.alerts]
 
@@ -54,7 +58,9 @@ def test_a_quarantine_and_its_end_are_each_told_once(dag):
     dag.finish(failed=["b"])
     for _ in range(3):
         dag.look(max_attempts=1)
-    inbox.post(dag.store, Command("dismiss", keys=["b"]))
+    with dag.cursor() as cursor:
+        commands.dismiss(cursor, ["b"], time.time())
+        cursor.commit()
     for _ in range(2):
         dag.look(max_attempts=1)
     assert [(alert.kind, alert.keys) for alert in dag.alerts] == [("quarantined", ["b"]), ("recovered", [])]
@@ -161,18 +167,19 @@ def test_a_source_that_only_the_triggerer_cannot_read_is_one_incident(monkeypatc
     assert dag.kinds == ["stuck", "recovered"]
 
 
+@pytest.mark.home("variables")
 def test_a_damaged_cursor_is_told_once_and_so_is_its_repair(dag):
     dag.look()
-    head = dag.store["head"]
+    variables = dag.stores.variables.values
     for _ in range(2):
-        dag.store["head"] = {"format": 2}
+        [(name, head)] = [each for each in variables.items() if each[0].endswith("-head")]
+        variables[name] = {"format": head["format"]}
         for _ in range(2):
             with pytest.raises(CursorError):
                 dag.look()
-        dag.store["head"] = head
+        variables[name] = head
         dag.look()
         dag.look()
-        head = dag.store["head"]
     assert dag.kinds == ["stuck", "recovered"] * 2
     assert "damaged" in dag.alerts[0].message
 
@@ -210,14 +217,14 @@ def test_a_first_look_that_fails_is_told_and_still_leads_to_a_baseline(dag):
     assert dag.kinds == ["stuck", "recovered"]
 
 
-def test_an_outage_of_the_work_is_one_alert(dag):
+def test_items_that_all_fail_are_one_alert(dag):
     for key in "abcde":
         dag.source[key] = "1"
-        dag.finish(failed=dag.look(redelivery_delay=0))
+        dag.finish(failed=dag.look(redelivery_delay=0, max_attempts=10))
     assert dag.kinds == ["stuck"]
-    dag.look(redelivery_delay=0)
+    dag.look(redelivery_delay=0, max_attempts=10)
     dag.finish()
-    dag.look(redelivery_delay=0)
+    dag.look(redelivery_delay=0, max_attempts=10)
     assert dag.kinds == ["stuck", "recovered"]
 
 
@@ -256,9 +263,9 @@ def test_a_notifier_that_hung_is_not_waited_for_by_the_next_batches(dag, monkeyp
     dag.look(expect_every=1e6)
     for minutes in 0, 5, 30, 90:  # With work at every look, it is still tried once an hour.
         dag.ahead, dag.source[str(minutes)] = 2e6 + minutes * 60, "1"
-        tries = Cursor(dag.store).state.alerts.tries
+        tries = dag.tries
         assert dag.look(on_alert=lambda context: answers.wait(300), expect_every=1e6) == [str(minutes)]
-        tried_at += [minutes] * (Cursor(dag.store).state.alerts.tries - tries)
+        tried_at += [minutes] * (dag.tries - tries)
     answers.set()
     assert tried_at == [0, 90]
 
@@ -291,6 +298,21 @@ def test_a_key_stays_text_in_a_notifier_that_is_used_again(dag):
     dag.source["{{ 1/0 }}"] = "2"
     dag.look(on_alert=notifier, max_attempts=1)
     assert texts == ["run__002 quarantined ['{{ 1/0 }}']", "run__003 recovered []"]
+
+
+def test_a_notifier_that_has_only_async_notify_is_sent_its_alert(dag):
+    texts = []
+
+    class Notifier(BaseNotifier):
+        template_fields = ("text",)
+        text = "{{ alert.kind }}"
+
+        async def async_notify(self, context):
+            texts.append(self.text)
+
+    for dag.ahead in 0, 100, 200:
+        dag.look(on_alert=Notifier(), expect_every=60)
+    assert texts == ["overdue"]
 
 
 def test_a_delivery_ends_a_failure_though_no_trigger_has_read_the_source_since(dag):

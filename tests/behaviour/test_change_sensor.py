@@ -1,20 +1,20 @@
 """The guarantees that involve Airflow's runs, in all three modes."""
 
+import functools
 import time
-from unittest import mock
 
 import pytest
 from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
 from airflow_provider_sensors import ConfigurationError, PassingFault
-from airflow_provider_sensors.checks import deferred as doorbell
-from airflow_provider_sensors.errors import CursorError
-from airflow_provider_sensors.ledger import inbox
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.model import Command
-from airflow_provider_sensors.sensors import base, change
+from airflow_provider_sensors.common.errors import CursorError
+from airflow_provider_sensors.delivery import commands
+from airflow_provider_sensors.runtime import check_sensor as base
+from airflow_provider_sensors.runtime.poll import deferred as doorbell
 from tests.support.modes import MODES, Driver
+from tests.support.postgres import delete_cursors
 from tests.support.sources import DictHook, JsonFileHook, PartitionedHook, from_look, keys, sensor_on, write_json
+from tests.support.stored import editing, retry
 
 
 def assert_idle(driver, source, **settings):
@@ -176,28 +176,32 @@ def test_a_look_of_the_same_wait_confirms_a_mass_removal_only_after_an_interval(
     assert any("must confirm" in reason for reason in driver.reasons)
 
 
-def test_a_lost_cursor_delivers_everything_under_process(driver, hook):
+@pytest.fixture
+def lose_cursor(driver, home, request):
+    if home == "postgres":
+        return functools.partial(delete_cursors, request.getfixturevalue("cursor_database"))
+    return driver.stores.variables.values.clear
+
+
+def test_a_lost_cursor_stops_the_sensor_under_process_too(driver, hook, lose_cursor):
     driver.run(sensor_on(hook))
     driver.finish()
-    driver.store.clear()
-    with mock.patch.object(change.ChangeSensor, "log") as log:
-        assert keys(driver.run(sensor_on(hook))) == ["a", "b"]
-    assert "its cursor is gone" in str(log.warning.call_args)
+    lose_cursor()
+    with pytest.raises(CursorError, match="its cursor is gone"):
+        driver.run(sensor_on(hook))
 
 
-def test_a_lost_baseline_fails_until_an_operator_chooses(driver, hook):
+def test_a_lost_baseline_fails_every_run_and_names_the_command(driver, hook, lose_cursor):
     assert_idle(driver, hook, first_run="baseline")
-    driver.store.clear()
+    lose_cursor()
     for _ in range(2):
-        with pytest.raises(CursorError, match="airflow sensors reset dag s --to baseline"):
+        with pytest.raises(CursorError, match="airflow sensors reset dag s"):
             driver.run(sensor_on(hook, first_run="baseline", soft_fail=True))
-    inbox.post(driver.store, Command("baseline"))
-    assert_idle(driver, hook, first_run="baseline")
 
 
-def test_a_baseline_lost_in_the_middle_of_its_first_wait_fails_too(driver, hook, source):
+def test_a_baseline_lost_in_the_middle_of_its_first_wait_fails_too(driver, hook, source, lose_cursor):
     with pytest.raises(CursorError):
-        driver.run(sensor_on(hook, first_run="baseline"), lambda n: (driver.store.clear(), source.update(c="1")))
+        driver.run(sensor_on(hook, first_run="baseline"), lambda n: (lose_cursor(), source.update(c="1")))
 
 
 def test_a_first_run_that_never_got_a_baseline_is_no_lost_cursor(driver, hook, source):
@@ -214,7 +218,13 @@ def test_a_command_reaches_a_waiting_sensor(mode, interval, hook, monkeypatch):
     monkeypatch.setattr(doorbell, "_REREAD_AFTER", 0)
     driver = Driver(mode)
     make = sensor_on(hook, first_run="baseline", poke_interval=interval, timeout=7200)
-    assert keys(driver.run(make, lambda n: n == 1 and inbox.post(driver.store, Command("retry", keys=["b"])))) == ["b"]
+
+    def retry_b(polls):
+        if polls == 1:
+            with driver.store() as store:
+                retry(store, "b")
+
+    assert keys(driver.run(make, retry_b)) == ["b"]
 
 
 def test_an_idle_deferred_sensor_needs_no_worker(hook, source):
@@ -273,7 +283,8 @@ def test_a_key_is_held_too_when_its_run_owed_nothing_any_more(driver, hook, sour
         assert_idle(driver, hook)
         driver.run(sensor_on(hook), clear=first)
     else:
-        inbox.post(driver.store, Command("reprocess"))
+        with driver.store() as store, editing(store) as cursor:
+            commands.reset(cursor, baseline=False)
         assert_idle(driver, hook)
     source["a"] = "2"
     driver.finish(failed=["a"])
@@ -281,7 +292,6 @@ def test_a_key_is_held_too_when_its_run_owed_nothing_any_more(driver, hook, sour
     assert_idle(driver, hook)
     advance(10)
     assert [item["entries"][0][2] for item in driver.run(sensor_on(hook))] == ["2"]
-    assert Cursor(driver.store).state.held is None
 
 
 @pytest.mark.parametrize("then", ["redelivered", "quarantined"])

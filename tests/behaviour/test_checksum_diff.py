@@ -1,7 +1,7 @@
 import pytest
 
 from airflow_provider_sensors import ChecksumDiffSensor, ConfigurationError
-from airflow_provider_sensors.errors import SourceUnavailable
+from airflow_provider_sensors.common.errors import SourceUnavailable
 from tests.support.ahn import Publisher
 from tests.support.http import Answer
 from tests.support.modes import MODES, Driver

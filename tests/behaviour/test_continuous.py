@@ -7,9 +7,9 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors import ChangeSensor, ConfigurationError
-from airflow_provider_sensors.sensors import base
-from airflow_provider_sensors.waiting import continuous
-from airflow_provider_sensors.waiting.wait import Wait
+from airflow_provider_sensors.runtime import check_sensor as base
+from airflow_provider_sensors.runtime.waiting import continuous
+from airflow_provider_sensors.runtime.waiting.wait import Wait
 from tests.support.modes import MODES, Driver
 from tests.support.sources import DictHook, keys
 

@@ -3,7 +3,7 @@
 import pytest
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
-from airflow_provider_sensors.errors import SourceUnavailable
+from airflow_provider_sensors.common.errors import SourceUnavailable
 from tests.support.databases import connect, postgres  # noqa: F401
 from tests.support.kinds import source  # noqa: F401
 from tests.support.modes import MODES, Driver

@@ -6,9 +6,11 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors import FileRequestSensor, FileSetSensor
-from airflow_provider_sensors.checks.watcher import Watcher
-from airflow_provider_sensors.sources.files import listing, scan
-from airflow_provider_sensors.waiting.wait import Wait
+from airflow_provider_sensors.runtime.poll.watcher import Watcher
+from airflow_provider_sensors.runtime.waiting.wait import Wait
+from airflow_provider_sensors.sources.files import listing
+from airflow_provider_sensors.sources.files.folders.s3 import S3Folder
+from airflow_provider_sensors.sources.files.request import scan
 from tests.support.modes import MODES, Driver
 from tests.support.sources import keys
 
@@ -46,7 +48,7 @@ def test_a_marker_releases_the_files_and_they_are_archived_after_their_work(fold
     inbox.put("d/a.csv", b"1,2")
     batch = driver.run(sensor_on(inbox, sensor, timeout=60, **options), lambda n: n == 2 and inbox.put("d/a.ok", b""))
     assert keys(batch) == expected
-    assert "lacks its marker" in driver.reasons[0]
+    assert "has been waiting for its marker" in driver.reasons[0]
     assert archive.contents() == {}
     driver.finish()
     with pytest.raises(AirflowSkipException):
@@ -63,7 +65,7 @@ def test_a_watcher_sees_to_it_that_a_look_archives(folder, store, kind):
     def fires():
         with driver.airflow():
             watcher = Watcher(hook=make().hook, dag_id="dag", task_id="s", baseline=False, asset="a")
-            return Wait().attempt(watcher.look, mock.Mock()).done
+            return Wait().attempt(watcher.poll, mock.Mock()).done
 
     inbox.put("d/a.csv", b"1,2")
     inbox.put("d/a.ok", b"")
@@ -102,8 +104,6 @@ def test_dated_folders_in_a_bucket_cost_the_same_whatever_the_years_hold(folder,
     for day in days:
         inbox.put(f"{day}/a.csv", b"1")
     hook = sensor_on(inbox, FileRequestSensor, pattern=[f"{day}/*.csv" for day in days[2:]])().hook
-    with mock.patch.object(type(hook._folder), "_pages", autospec=True, side_effect=type(hook._folder)._pages) as pages:
-        assert sorted(listing.decode_row(row).name for row in hook.list_all()[0].rows) == [
-            f"{d}/a.csv" for d in days[2:]
-        ]
+    with mock.patch.object(S3Folder, "_pages", autospec=True, side_effect=S3Folder._pages) as pages:
+        assert sorted(hook.inbox.list_all().files) == [f"{d}/a.csv" for d in days[2:]]
     assert [call.args[1]["Delimiter"] for call in pages.call_args_list] == ["/"] * requests

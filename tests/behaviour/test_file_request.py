@@ -5,10 +5,11 @@ import pytest
 from pydantic import BaseModel
 
 from airflow_provider_sensors import ConfigurationError, FileRequestSensor
-from airflow_provider_sensors.errors import SourceUnavailable
-from airflow_provider_sensors.sources.files import local as files_local
+from airflow_provider_sensors.common.errors import SourceUnavailable
+from airflow_provider_sensors.sources.files.folders import local as files_local
 from tests.support.modes import MODES, Driver
 from tests.support.s3 import S3Server
+from tests.support.stored import everything_in
 
 
 class Request(BaseModel):
@@ -86,7 +87,7 @@ def test_an_object_that_is_added_between_pokes(driver, s3):
     make = sensor(f"s3://{bucket}/in", conn_id=s3.conn_id)
     items = driver.run(make, between=lambda look: look == 2 and s3.put(bucket, "in/a.json", "[1]"))
     assert requests(items) == {"a.json": [1]}
-    assert "test-secret-key" not in str([driver.trigger_arguments, driver.store, driver.reasons])
+    assert "test-secret-key" not in str([driver.trigger_arguments, everything_in(driver), driver.reasons])
 
 
 def test_a_missing_folder_is_waited_for_and_then_named(driver, tmp_path):

@@ -3,7 +3,6 @@
 import asyncio
 import datetime as dt
 import inspect
-import json
 import os
 import threading
 
@@ -21,9 +20,10 @@ from airflow_provider_sensors import (
     StatusHook,
     StatusSensor,
 )
+from airflow_provider_sensors.cursor import copying
+from airflow_provider_sensors.runtime.triggers import runner
 from airflow_provider_sensors.sources.statuses.table import StatusTable
 from airflow_provider_sensors.testing import SensorHarness
-from airflow_provider_sensors.triggers import runner
 from tests.support.http import Server, in_turn
 from tests.support.modes import MODES, Driver
 from tests.support.s3 import S3Server
@@ -97,7 +97,8 @@ def test_the_cursor_of_a_folder_that_is_emptied_again_and_again_stops_growing(tm
         for number in range(50):
             (tmp_path / f"{batch}-{number}.json").write_text(f"[{batch}, {number}]")
         assert len(delivered(harness, after=4000)) == 50
-        sizes.append(len(json.dumps(harness.store)))
+        with harness.store.open() as cursor:
+            sizes.append(len(copying.export(cursor)))
     assert sizes[-1] < 1.25 * sizes[3]
 
 
@@ -171,9 +172,9 @@ def test_the_triggerer_looks_up_connections_off_its_event_loop(kind, monkeypatch
     def get(conn_id):
         places.add("worker" if threading.current_thread() is threading.main_thread() else "thread")
         assert asyncio._get_running_loop() is None
-        return Connection(conn_id=conn_id, conn_type="http", host=server.url)
+        return Connection(conn_id=conn_id, conn_type="http", host=server.url) if conn_id == "api" else real_get(conn_id)
 
-    places = set()
+    places, real_get = set(), Connection.get
     monkeypatch.setattr(Connection, "get", get)
     with Server() as server:
         if kind is ChecksumDiffSensor:

@@ -8,16 +8,19 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors import FileRequestSensor, FileSetSensor
-from airflow_provider_sensors.checks.host import Host
-from airflow_provider_sensors.checks.watcher import Watcher
-from airflow_provider_sensors.clients import sqs
-from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.sources.files import notifications, remote
+from airflow_provider_sensors.common.errors import ConfigurationError
+from airflow_provider_sensors.common.storage.client import Storage
+from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.runtime.poll.host import Host
+from airflow_provider_sensors.runtime.poll.watcher import Watcher
+from airflow_provider_sensors.runtime.waiting.wait import Wait
+from airflow_provider_sensors.sources.files import listing
+from airflow_provider_sensors.sources.files.events import notifications, sqs
+from airflow_provider_sensors.sources.files.folders.s3 import S3Folder
 from airflow_provider_sensors.testing import SensorHarness
-from airflow_provider_sensors.waiting.wait import Wait
 from tests.support.modes import MODES, Driver
 from tests.support.sources import keys
+from tests.support.stored import source_in
 
 HOUR = 3601
 ALL_CHANGES = {"changes": ("added", "modified", "removed")}
@@ -140,8 +143,9 @@ def test_a_watcher_counts_the_messages_and_wakes_for_a_listing_that_is_due(inbox
 
     def fires():
         with driver.airflow():
-            watcher = Watcher(hook=make().hook, dag_id="dag", task_id="s", baseline=False, asset="a")
-            return Wait().attempt(watcher.look, mock.Mock()).done
+            hook, conn_id = make().hook, make().cursor_conn_id
+            watcher = Watcher(hook=hook, dag_id="dag", task_id="s", baseline=False, asset="a", conn_id=conn_id)
+            return Wait().attempt(watcher.poll, mock.Mock()).done
 
     assert fires()
     with pytest.raises(AirflowSkipException):
@@ -206,23 +210,54 @@ def test_a_preview_takes_no_message(inbox, monkeypatch):
 
 def test_a_long_queue_is_taken_in_parts(inbox, monkeypatch):
     harness = inbox.started()
-    monkeypatch.setattr(notifications, "RECEIVE_MESSAGES", 10)
+    monkeypatch.setattr(sqs, "RECEIVE_MESSAGES", 10)
     monkeypatch.setattr(sqs, "_AT_ONCE", 1)
     inbox.put(*(f"{n}.json" for n in range(12)))
     assert len(changes(harness)) == 10
-    assert Cursor(harness.store).state.source.rescan_at
+    assert source_in(harness.store).rescan_at
     assert (len(changes(harness)), inbox.listings()) == (2, [])
+
+
+class TestFifoQueue:
+    @pytest.fixture
+    def inbox(self, s3):
+        inbox = Inbox(s3)
+        settings = {"FifoQueue": "true", "ContentBasedDeduplication": "true", "VisibilityTimeout": "3600"}
+        inbox.queue = s3.sqs.create_queue(QueueName=f"{inbox.bucket}.fifo", Attributes=settings)["QueueUrl"]
+        return inbox
+
+    def upload(self, inbox):
+        inbox.put(*(names := [f"{number:02}.json" for number in range(35)]))
+        for name in names:
+            inbox.s3.sqs.send_message(QueueUrl=inbox.queue, MessageBody=inbox.event(f"in/{name}"), MessageGroupId="all")
+        return dict.fromkeys(names, "added")
+
+    def test_one_poll_takes_all_events_of_one_group(self, inbox):
+        harness = inbox.started()
+        uploaded = self.upload(inbox)
+        assert changes(harness) == uploaded
+        assert (inbox.listings(), inbox.messages) == ([], (0, 0))
+
+    def test_the_events_that_a_failed_poll_has_deleted_are_made_up_for_by_a_listing(self, inbox):
+        harness = inbox.started()
+        uploaded = self.upload(inbox)
+        messages, _ = sqs.SqsQueue(inbox.queue, Storage(f"s3://{inbox.bucket}", inbox.s3.conn_id)).receive()
+        assert inbox.messages == (0, 5)
+        for receipt in filter(None, (message.receipt for message in messages)):
+            inbox.s3.sqs.change_message_visibility(QueueUrl=inbox.queue, ReceiptHandle=receipt, VisibilityTimeout=0)
+        assert changes(harness) == uploaded
+        assert (inbox.listings(), inbox.messages) == (["in/"], (0, 0))
 
 
 def test_without_its_queue_a_sensor_lists_and_says_why(inbox):
     harness = inbox.started()
     inbox.s3.sqs.delete_queue(QueueUrl=inbox.queue)
     inbox.put("a.json")
-    version = Cursor(harness.store).state.source.version
+    version = source_in(harness.store).version
     assert inbox.sensor().hook.changed(version)
     assert changes(harness) == {"a.json": "added"}
     assert "listed everything, as the queue cannot be read" in harness.reason
-    assert not inbox.sensor().hook.changed(Cursor(harness.store).state.source.version)
+    assert not inbox.sensor().hook.changed(source_in(harness.store).version)
 
 
 @pytest.mark.parametrize(("error", "listed"), [(PermissionError, ["in/a.json"]), (OSError, ["in/"])])
@@ -242,7 +277,7 @@ def test_an_object_that_cannot_be_checked_is_listed(inbox, monkeypatch, error, l
 
 
 def test_a_store_whose_listing_has_finer_times_is_always_listed(inbox, monkeypatch):
-    monkeypatch.setattr(remote, "storable", lambda time: time + 1000)
+    monkeypatch.setattr(listing, "storable", lambda time: time + 1000)
     inbox.put("a.json")
     harness = inbox.started()
     assert (changes(harness), inbox.listings()) == ({}, ["in/"])
@@ -355,7 +390,7 @@ def test_only_a_listing_confirms_the_loss_of_most_files(inbox):
     inbox.put("a.json", "b.json")
     harness = inbox.started(**ALL_CHANGES)
     harness.finish()
-    with mock.patch.object(remote.RemoteFolder, "_list_s3", return_value=[]):
+    with mock.patch.object(S3Folder, "list_folder", return_value=[]):
         assert changes(harness, HOUR) == {}
     assert (changes(harness, 1), inbox.listings()) == ({}, ["in/"])
 

@@ -18,9 +18,9 @@ from airflow.sdk.execution_time.timeout import timeout
 from airflow.sdk.log import mask_secret
 
 from airflow_provider_sensors import ConfigurationError, PixiCallableError
-from airflow_provider_sensors.checks import pixi as check
-from airflow_provider_sensors.errors import SensorError
-from airflow_provider_sensors.sensors.pixi import MAX_DEFERRED_JOB
+from airflow_provider_sensors.common.errors import SensorError
+from airflow_provider_sensors.runtime.functions.definition import MAX_DEFERRED_JOB
+from airflow_provider_sensors.sources.pixi import check
 from tests.support.modes import MODES, Driver
 from tests.support.pixi_sensors import S3FS, gone, hang, real_pixi, recorded, sensor  # noqa: F401
 from tests.support.s3 import S3Server
@@ -137,8 +137,8 @@ def test_the_deadline_stops_a_hung_poke_and_all_that_it_started(mode, tmp_path, 
     def leave_a_second(_):  # However long the first poke took on a busy machine.
         waits[0].timeout = time.time() - waits[0].started + 1
 
-    waits, look = [], check.PixiCheck.look
-    monkeypatch.setattr(check.PixiCheck, "look", lambda self, wait: waits.append(wait) or look(self, wait))
+    waits, look = [], check.PixiCheck.poll
+    monkeypatch.setattr(check.PixiCheck, "poll", lambda self, wait: waits.append(wait) or look(self, wait))
     monkeypatch.setattr(check, "LEAST_TO_POKE", 1.5)
     with pytest.raises(AirflowSensorTimeout, match="hang_later was stopped in mid-poke"):
         run(mode, hang_later, leave_a_second, op_args=[tmp_path / "marker", tmp_path / "pids"], silent_fail=True)

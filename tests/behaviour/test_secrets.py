@@ -18,12 +18,13 @@ from airflow_provider_sensors import (
     StatusHook,
     StatusSensor,
 )
-from airflow_provider_sensors.errors import CursorError
+from airflow_provider_sensors.common.errors import CursorError
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.http import Answer, Server, in_turn
 from tests.support.modes import MODES, Driver
+from tests.support.stored import everything_in
 
-VALUE = "Zq7/w9+Xk2"
+VALUE = "Zq7kT4nB/w9+Xk2"
 SENT = [
     *({"endpoint": f"/job?id=1&{name}={VALUE}"} for name in ("key", "code", "x")),
     {"endpoint": f"/job?{VALUE}"},
@@ -41,7 +42,7 @@ PLAINLY_SECRET = [
 
 
 def shows_value(*things):
-    return "Zq7" in str(things)
+    return "Zq7kT4nB" in str(things)
 
 
 def hook_for(url, sent, cls=HttpStatusHook):
@@ -75,7 +76,7 @@ def test_nor_do_those_of_a_manifest_under_a_connection():
 
 @pytest.mark.parametrize(
     "address",
-    [f"job?{VALUE}", f"?{VALUE}", f"job#{VALUE}", f"job?tag:a=1&k={VALUE}", "https://me:p@Zq7w9@example.org/job"],
+    [f"job?{VALUE}", f"?{VALUE}", f"job#{VALUE}", f"job?tag:a=1&k={VALUE}", "https://me:p@Zq7kT4nBw9@example.org/job"],
 )
 def test_nor_does_an_address_of_any_form(address):
     manifest = ChecksumDiffSensor(task_id="s", manifest=address, conn_id="api").hook
@@ -99,11 +100,11 @@ def test_a_deferred_wait_sends_the_value_and_shows_it_nowhere(sent, caplog):
         assert driver.run(sensor(hook_for(server.url, sent), StatusChangeSensor))
     assert all(shows_value(vars(request), request.headers.items()) for request in server.requests if request.query)
     assert driver.printed
-    assert not shows_value(driver.printed, driver.reasons, driver.store, caplog.text)
+    assert not shows_value(driver.printed, driver.reasons, everything_in(driver), caplog.text)
 
 
 @pytest.mark.parametrize("answer", [Answer(status=503), Answer(status=401), Answer(status=400)])
-@pytest.mark.parametrize("path", ["botZq7:w9", "hooks/Zq7 é/"])
+@pytest.mark.parametrize("path", ["botZq7kT4nB:w9", "hooks/Zq7kT4nB é/"])
 def test_the_path_of_a_connections_host_is_sent_and_not_shown(answer, path, monkeypatch):
     with Server() as server:
         monkeypatch.setenv("AIRFLOW_CONN_BOT", json.dumps({"conn_type": "http", "host": f"{server.url}/{path}"}))
@@ -114,7 +115,7 @@ def test_the_path_of_a_connections_host_is_sent_and_not_shown(answer, path, monk
 
 
 class Careless(StatusHook):
-    """From its second look on, it raises errors that quote all that it sends."""
+    """From its second poll on, it raises errors that quote all that it sends."""
 
     looks = 0
 
@@ -143,7 +144,7 @@ def test_the_errors_of_a_users_hook_and_their_chains_show_no_value(mode, sent, m
     with pytest.raises(Exception, match="the client gave up") as raised:
         driver.run(sensor(hook_for("https://example.org", sent, Careless), StatusChangeSensor))
     assert "refused: https://example.org/job" in str(chain_of(raised.value))
-    assert not shows_value(chain_of(raised.value), driver.reasons, driver.store)
+    assert not shows_value(chain_of(raised.value), driver.reasons, everything_in(driver))
 
 
 @pytest.mark.parametrize("sent", [*PLAINLY_SECRET, {"params": {"api_token": VALUE}}, {"json": {"password_2": VALUE}}])

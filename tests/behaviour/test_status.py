@@ -19,8 +19,8 @@ from airflow_provider_sensors import (
     StatusChangeSensor,
     StatusSensor,
 )
-from airflow_provider_sensors.errors import SourceUnavailable
-from airflow_provider_sensors.waiting.wait import Wait
+from airflow_provider_sensors.common.errors import SourceUnavailable
+from airflow_provider_sensors.runtime.waiting.wait import Wait
 from tests.support.http import Answer, Server, in_turn
 from tests.support.modes import MODES, Driver
 from tests.support.statuses import MemoryHook, Source, append
@@ -62,7 +62,7 @@ def test_more_changes_than_an_event_carries_are_read_by_the_worker():
     assert len(Driver("deferred").run(sensor(source.hook(), StatusChangeSensor))) == 1001
 
 
-def test_a_transition_is_remembered_from_look_to_look(driver):
+def test_a_transition_is_remembered_from_poll_to_poll(driver):
     source = Source("done", "running", PassingFault("down"), "done", "never read")
     assert pairs(driver.run(sensor(source.hook(), from_status="running"))) == [(None, "done")]
     assert len(driver.reasons) == 4
@@ -125,7 +125,7 @@ def test_a_lasting_fault_is_no_skip(driver):
         driver.run(sensor(Source("open", PassingFault("down")).hook(), fault_timeout=0, soft_fail=True))
 
 
-def test_one_hook_serves_all_the_looks_of_a_process(driver, monkeypatch):
+def test_one_hook_serves_all_the_polls_of_a_process(driver, monkeypatch):
     hooks, get_status = [], MemoryHook.get_status
     monkeypatch.setattr(MemoryHook, "get_status", lambda self: hooks.append(self) or get_status(self))
     driver.run(sensor(Source("a", "b", "c", "done").hook()))

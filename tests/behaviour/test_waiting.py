@@ -1,6 +1,5 @@
 """The deadline and the meaning of each error, in all three modes."""
 
-import json
 import threading
 import time
 from types import SimpleNamespace
@@ -17,13 +16,14 @@ from airflow.sdk.exceptions import (
 from airflow.sdk.log import mask_secret
 
 from airflow_provider_sensors import ConfigurationError, PassingFault, StatusHook, StatusSensor
-from airflow_provider_sensors.errors import SensorError, SourceUnavailable
-from airflow_provider_sensors.ledger.storage import MemoryStore
-from airflow_provider_sensors.sensors import base
-from airflow_provider_sensors.triggers import check
-from airflow_provider_sensors.waiting.wait import Wait
+from airflow_provider_sensors.common.errors import SensorError, SourceUnavailable
+from airflow_provider_sensors.runtime import check_sensor as base
+from airflow_provider_sensors.runtime.triggers import check
+from airflow_provider_sensors.runtime.waiting.wait import Wait
 from tests.support.modes import MODES, Driver
 from tests.support.sources import DictHook, JsonFileHook, from_look, keys, sensor_on, write_json
+from tests.support.stored import everything_in
+from tests.support.variables import JsonStore
 
 
 class Busy(StatusHook):
@@ -37,7 +37,7 @@ def instant_first_look(monkeypatch):
     pause_after = Wait.pause_after
 
     def from_now(wait, found):
-        if wait.looks == 1:
+        if wait.polls == 1:
             wait.started = time.time()
         return pause_after(wait, found)
 
@@ -125,7 +125,7 @@ class BrokenOnlyWhenRead(DictHook):
 
 def test_a_fault_that_only_the_worker_meets_still_counts(driver):
     source = {}
-    with pytest.raises(SourceUnavailable, match="could not be read in"):
+    with pytest.raises(SourceUnavailable, match="cannot read the source, in"):
         driver.run(
             sensor_on(BrokenOnlyWhenRead.of(source), fault_timeout=0.1),
             from_look(1, source, {"raise": PassingFault("an error page")}),
@@ -149,7 +149,7 @@ def test_backoff_goes_on_across_workers(driver):
 @pytest.mark.parametrize(("settings", "seconds"), [({"poke_interval": 0}, 10), ({"timeout": 5}, 10), ({}, 60)])
 def test_a_reschedule_leaves_the_scheduler_time_to_hear_of_the_last_look(settings, seconds):
     sensor = StatusSensor(task_id="s", hook=Busy(), target_status="done", mode="reschedule", **settings)
-    context = {"task_state_store": MemoryStore(), "ti": SimpleNamespace(try_number=1)}
+    context = {"task_state_store": JsonStore(), "ti": SimpleNamespace(try_number=1)}
     before = time.time()
     with pytest.raises(AirflowRescheduleException) as later:
         sensor.keep_waiting(context, sensor.new_wait())
@@ -160,7 +160,7 @@ def test_a_librarys_message_shows_no_token_of_the_url(driver):
     source = {"raise": requests.ConnectionError("Max retries exceeded with url: /jobs?id=1&token=hunter2 (refused)")}
     driver.run(sensor_on(source), lambda _: source.update(a="1") or source.pop("raise"))
     assert "/jobs?id=***" in driver.reasons[0]
-    assert "hunter2" not in str(driver.reasons) + str(driver.store)
+    assert "hunter2" not in str(driver.reasons) + everything_in(driver)
 
 
 def test_outside_text_and_secrets_do_not_reach_the_line_or_the_store(driver):
@@ -169,7 +169,7 @@ def test_outside_text_and_secrets_do_not_reach_the_line_or_the_store(driver):
     with pytest.raises(SourceUnavailable):
         driver.run(sensor_on(source, fault_timeout=0))
     assert driver.reasons[0].endswith(r"***\nERROR forged \x1b[2J")
-    assert "hunter2" not in json.dumps(driver.store)
+    assert "hunter2" not in everything_in(driver)
 
 
 @pytest.mark.parametrize("mode", ["poke", "deferred"])
@@ -200,6 +200,7 @@ class HangsInTheTriggerer(DictHook):
 
 
 @pytest.mark.usefixtures("instant_first_look")
+@pytest.mark.home("variables")
 def test_a_hung_look_in_the_triggerer_fails_at_the_deadline(monkeypatch):
     monkeypatch.setattr(check, "GRACE", 0.1)
     with pytest.raises(SourceUnavailable, match="did not answer"):
@@ -213,6 +214,7 @@ def test_soft_fail_covers_airflows_time_out_of_a_trigger_but_not_its_crash(error
         sensor_on({}, soft_fail=True)(deferrable=True).resume_execution("__fail__", {"error": error}, {})
 
 
+@pytest.mark.home("variables")  # Its two drivers must not share a cursor.
 def test_soft_fail_does_not_cover_an_execution_timeout_on_a_broken_source():
     def time_out(look):
         raise AirflowTaskTimeout

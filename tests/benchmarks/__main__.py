@@ -1,8 +1,7 @@
 """
-Runs the benchmarks and prints one table.
+Runs benchmarks, and prints each line of docs/performance.md as soon as it is measured.
 
-Each ``bench_NAME.py`` here defines ``run(quick: bool)``, which yields ``Row`` objects. A wrong result fails the run;
-a missed target is marked in the table.
+A part is written NAME or NAME:CASE,CASE. The docstring of bench_NAME.py says what its cases are.
 """
 
 import argparse
@@ -10,33 +9,58 @@ import importlib
 import logging
 import os
 import platform
+import signal
 import sys
+import time
 from pathlib import Path
 
-from tabulate import tabulate
+import structlog
 
 import tests.conftest  # noqa: F401  A scratch Airflow home, and no telemetry.
-from tests.benchmarks.measure import Row
+from tests.benchmarks import measure
+
+#: The most important come first. Together they take about 20 minutes on two cores.
+DEFAULT_PARTS = [
+    "manifests:100000,1400",
+    "rows:100000,100000/uuid,1000000,1000000/uuid",
+    "per_item:10000",
+    "page:1000000",
+    "pixi",
+    "imports",
+    "latency:5",
+    "manifests:1000000",
+    "per_item:100000",
+]
 
 
-def main() -> None:
+def _stop(*_: object) -> None:
+    raise measure.OutOfTime
+
+
+def main() -> int:
     known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
-    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description="Measure against the peers.")
-    parser.add_argument("names", nargs="*", metavar="name", help=f"any of {', '.join(known)}; all by default")
-    parser.add_argument("--quick", action="store_true", help="leave out the largest inputs")
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", default=DEFAULT_PARTS, help=f"by default {' '.join(DEFAULT_PARTS)}")
+    parser.add_argument("--minutes", type=int, default=7, help="give up a part after this long (default: 7)")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(known):
-        parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
-    os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
+    if unknown := {part.partition(":")[0] for part in arguments.parts}.difference(known):
+        parser.error(f"no benchmark is called {', '.join(sorted(unknown))}. Choose from {', '.join(known)}")
+    os.environ.update(AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR", RUNTIME__DLTHUB_TELEMETRY="false")
+    os.environ["PROVIDERS__ENABLE_AIRFLOW_SECRETS"] = "false"  # dlt would ask Airflow's Variables for each setting.
     logging.disable(logging.WARNING)
-    rows: list[Row] = []
-    for name in arguments.names or known:
-        for row in importlib.import_module(f"tests.benchmarks.bench_{name}").run(arguments.quick):
-            print(*filter(None, row.cells()), sep=" | ", file=sys.stderr)
-            rows.append(row)
-    print(f"\n{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
-    print(tabulate([row.cells() for row in rows], ["Work", "Ours", "Peer", "Ratio", "Target", "Met"], "github"))
-    print(f"\n{sum(not row.met for row in rows)} of {len(rows)} rows miss their target.")
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    signal.signal(signal.SIGALRM, _stop)
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for part in arguments.parts:
+        name, _, cases = part.partition(":")
+        started = time.monotonic()
+        print(f"\n## {part}, at a load average of {os.getloadavg()[0]:.1f}\n", flush=True)
+        signal.alarm(arguments.minutes * 60)
+        with measure.going_on(part, after=(Exception, measure.OutOfTime)):
+            importlib.import_module(f"tests.benchmarks.bench_{name}").run(*filter(None, cases.split(",")))
+        signal.alarm(0)
+        print(f"\nThat took {time.monotonic() - started:.0f} s.", flush=True)
+    return bool(measure.failures)
 
 
-main()
+sys.exit(main())

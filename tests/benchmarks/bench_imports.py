@@ -4,10 +4,9 @@ import compileall
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
 
 import airflow_provider_sensors
-from tests.benchmarks.measure import Row
+from tests.benchmarks.measure import duration, header, line
 
 SCRIPT = """
 import time
@@ -17,12 +16,13 @@ from airflow_provider_sensors import *
 with DAG("requests") as parsed:
     task(lambda item: item, task_id="load").expand(item=FileRequestSensor(task_id="wait", path="/requests").output)
 parsed.resolve_template_files()  # As Airflow does after parsing. It calls prepare_template.
-print((time.perf_counter() - started) * 1000)
+print(time.perf_counter() - started)
 """
 
 
-def run(quick: bool) -> Iterator[Row]:
+def run() -> None:
+    header("Work", "Added to parsing a DAG file")
     compileall.compile_dir(airflow_provider_sensors.__path__[0], quiet=1)  # As an installer does.
     command = [sys.executable, "-c", SCRIPT]
-    times = [float(subprocess.check_output(command, text=True).split()[-1]) for _ in range(3 if quick else 7)]
-    yield Row("Importing all sensors and hooks in a DAG file, and declaring one", statistics.median(times), limit=50)
+    times = [float(subprocess.check_output(command, text=True).split()[-1]) for _ in range(5)]
+    line("Importing every sensor and hook, and declaring a sensor", duration(statistics.median(times)))

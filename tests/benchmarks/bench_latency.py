@@ -1,4 +1,4 @@
-"""From a file being written to user code running, on a real Airflow and beside Dagster's real daemon."""
+"""From a file being written to user code running, beside Dagster's daemon. The case is a number of files."""
 
 import contextlib
 import json
@@ -12,17 +12,17 @@ from collections.abc import Iterator
 from os import environ
 from pathlib import Path
 
-from tests.benchmarks.measure import Row
-from tests.support.client import Airflow, Run
-from tests.support.deployment import Deployment
+from tests.benchmarks.measure import HOMES, IN_HOMES, beside, deployed, going_on, header, line
+from tests.support.client import Airflow
 from tests.support.servers import Server, until
 
 LIVE = Path(__file__).with_name("live")
-#: The continuous DAGs, and the state in which their sensors wait.
-WAITS_AS = {"poke": "running", "deferred": "deferred", "deferred_floor": "deferred"}
-WATCHED = ("watcher", "watcher_floor")
-#: Our sides, and their targets.
-WAYS = {"poke": ("@continuous", 4), "deferred": ("@continuous and deferred", 2.7), "watcher": ("by watcher", 2)}
+#: The ways to run, each with its description and the states of its runs' sensors while it waits for a file.
+WAYS = {
+    "deferred": ("`@continuous` and deferred", ["deferred"]),
+    "poke": ("`@continuous` in poke mode", ["running"]),
+    "watcher": ("By watcher", []),
+}
 #: Seconds between two turns of Dagster's sensor daemon.
 DAGSTER_CYCLE = 5
 #: With no run queue, which would add up to 5 s.
@@ -52,64 +52,57 @@ def drop(folder: Path, side: str, turn: int) -> tuple[float, float]:
     """Write a request, and return when that was and when the user's code ran."""
     answer = folder / f"{side}.answer"
     answer.unlink(missing_ok=True)
-    (folder / side / ("flag" if side.endswith("floor") else f"{turn}.json")).write_text(
-        json.dumps({"answer_to": str(answer)})
-    )
+    (folder / side / f"{turn}.json").write_text(json.dumps({"answer_to": str(answer)}))
     written = time.time()
     return written, float(until(lambda: answer.exists() and answer.read_text(), f"{side} to run", every=0.1))
 
 
-def rest(airflow: Airflow, pause: float) -> dict[str, Run]:
-    """Wait until Airflow has nothing to do but wait, and return the run of each continuous DAG."""
+def rest(airflow: Airflow, dag_id: str, states: list[str]) -> None:
+    """Wait until a DAG has nothing to do but wait for the next file."""
 
-    def waiting(dag_id: str, state: str) -> Run:
-        def runs() -> list[Run]:
-            return [run for run in airflow.runs(dag_id, state="running") if run.states().get("files") == state]
+    def waits() -> bool:
+        return [run.states().get("files") for run in airflow.runs(dag_id, state=["queued", "running"])] == states
 
-        return until(runs, f"{dag_id} to wait")[0]
-
-    until(lambda: not any(airflow.runs(each, state=["queued", "running"]) for each in WATCHED), "the runs to end")
-    runs = {dag_id: waiting(dag_id, state) for dag_id, state in WAITS_AS.items()}
-    time.sleep(pause)
-    return runs
+    until(waits, f"{dag_id} to wait")
 
 
-def run(quick: bool) -> Iterator[Row]:
-    yield from measure("LocalExecutor", 0, quick)
-    if not quick:
-        yield from measure("Celery", 2, quick)
+def ours(airflow: Airflow, folder: Path, way: str, turns: int) -> list[float]:
+    seconds, phase = defaultdict(list), random.Random(0)
+    dag_ids, (_, states) = [f"{way}_{home}" for home in HOMES], WAYS[way]
+    for dag_id in dag_ids:
+        airflow.unpause(dag_id)
+    for turn in range(turns + 1):
+        for dag_id in dag_ids:
+            for each in dag_ids:
+                rest(airflow, each, states)
+            time.sleep(1 + phase.random())  # The file comes at any moment of the triggerer's cycle of 1 s.
+            written, ran = drop(folder, dag_id, turn)
+            seconds[dag_id].append(ran - written)
+    return [statistics.median(each[1:]) for each in seconds.values()]  # The first turn warms each side up.
 
 
-def measure(executor: str, workers: int, quick: bool) -> Iterator[Row]:
-    sides = (*WATCHED, *WAITS_AS, "dagster")
-    turns, last_ran = 3 if quick else 13, dict.fromkeys(sides, 0.0)
-    seconds = defaultdict(list)
-    noticed = []
-    phase = random.Random(0)
-    with tempfile.TemporaryDirectory(prefix="sensors-latency-") as scratch:
-        folder = Path(scratch)
-        for side in sides:
+def dagster(folder: Path, turns: int) -> float:
+    """The files come evenly over the daemon's cycle, or else the median would be a matter of luck."""
+    seconds = []
+    with dagster_daemon(folder):
+        drop(folder, "dagster", turns)
+        for turn in range(turns):
+            time.sleep(DAGSTER_CYCLE * (turn + 0.5) / turns)
+            written, ran = drop(folder, "dagster", turn)
+            seconds.append(ran - written)
+    return statistics.median(seconds)
+
+
+def run(files: str) -> None:
+    header("Way to run", "Dagster", *IN_HOMES)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, turns = Path(scratch), int(files)
+        for side in "dagster", *(f"{way}_{home}" for way in WAYS for home in HOMES):
             (folder / side).mkdir()
+        peer = dagster(folder, turns)
         settings = {"scheduler.scheduler_idle_sleep_time": 0.05}
-        env = {"LATENCY_FOLDER": scratch, "AIRFLOW_CONN_FS_DEFAULT": "fs://"}
-        with Deployment(workers=workers, settings=settings, env=env) as deployment, dagster_daemon(folder):
-            airflow = deployment.client
-            for dag_id in airflow.load(LIVE / "latency_dags.py"):
-                airflow.unpause(dag_id)
-            for turn in range(turns + 1):
-                for side in sides:
-                    waiting = rest(airflow, 1 + phase.random())  # At any moment of the triggerer's 1 s cycle.
-                    if side == "dagster":  # Evenly over its cycle, or the median would be a matter of luck.
-                        time.sleep((last_ran[side] + DAGSTER_CYCLE * turn / turns - time.time()) % DAGSTER_CYCLE)
-                    written, ran = drop(folder, side, turn)
-                    last_ran[side] = ran
-                    if turn:  # The first turn warms each side up.
-                        seconds[side].append(ran - written)
-                    if turn and side == "deferred":
-                        noticed.append(min(t for t in waiting[side].trigger_times("files") if t > written) - written)
-    ms = {side: statistics.median(times) * 1000 for side, times in seconds.items()}
-    yield Row(f"{executor}: local file written to noticed", statistics.median(noticed) * 1000, limit=200)
-    for side, (way, target) in WAYS.items():
-        yield Row(f"{executor}: file written to user code running, {way}", ms[side], ms["dagster"], target)
-        if floor := ms.get(f"{side}_floor"):
-            yield Row("The floor for that: Airflow's own trigger, and no cursor", floor, ms["dagster"])
+        with deployed(settings=settings, env={"LATENCY_FOLDER": scratch}) as deployment:
+            deployment.client.load(LIVE / "latency_dags.py")
+            for way, (description, _) in WAYS.items():
+                with going_on(description):
+                    line(description, *beside(peer, *ours(deployment.client, folder, way, turns)))

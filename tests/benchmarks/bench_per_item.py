@@ -1,25 +1,21 @@
-"""From files to finished work with a result for each item: beside bare chunks, and beside Dagster."""
+"""From new files to finished work with ``@task.per_item``, beside Dagster. A case is a number of files."""
 
+import itertools
 import json
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
 import dagster
 
-from tests.benchmarks.measure import Row
-from tests.benchmarks.peer import storage_on
+from tests.benchmarks.measure import HOMES, IN_HOMES, beside, deployed, going_on, header, line
 from tests.support.client import Airflow
-from tests.support.deployment import Deployment
 
-DAGS = Path(__file__).with_name("live") / "per_item_dags.py"
-#: On each storage, Dagster's rate is taken from this many files. More would take it many minutes.
-PEER_FILES = {"SQLite": 1_000, "PostgreSQL": 250}
-#: For each number of files, the turns of ``per_item_dags.py`` that measure it.
-TURNS = {10_000: (0, 1, 2), 100_000: (3,)}
+DAGS = Path(__file__).parent / "live/per_item_dags.py"
+#: Dagster's rate is taken from this many files at most. More would take it many minutes.
+PEER_FILES = 1_000
 
 
 def write(folder: Path, count: int) -> Path:
@@ -29,8 +25,8 @@ def write(folder: Path, count: int) -> Path:
     return folder
 
 
-def dagster_rate(folder: Path, count: int, settings: dict) -> float:
-    """Its best way to a result for each file: one run, with dynamic steps in one process. It pays for no daemon."""
+def dagster_rate(folder: Path, count: int) -> float:
+    """Return the files a second of its fastest way: one run with dynamic steps in one process, on its own SQLite."""
     write(folder, count)
 
     @dagster.op(out=dagster.DynamicOut())
@@ -46,7 +42,7 @@ def dagster_rate(folder: Path, count: int, settings: dict) -> float:
     def job():
         files().map(work)
 
-    with dagster.instance_for_test(overrides={"telemetry": {"enabled": False}, **settings}) as instance:
+    with dagster.instance_for_test(overrides={"telemetry": {"enabled": False}}) as instance:
         quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
         started = time.perf_counter()
         result = job.execute_in_process(instance=instance, run_config=quiet)
@@ -56,7 +52,7 @@ def dagster_rate(folder: Path, count: int, settings: dict) -> float:
 
 
 def our_seconds(airflow: Airflow, dag_id: str, folder: Path, count: int) -> float:
-    """From a run being asked for to its end, summed over the runs that ``max_bytes`` makes of the files."""
+    """Return the time from a run's queueing to its end, summed over the runs that ``max_bytes`` makes of the files."""
     seconds, values = 0.0, []
     while len(values) < count:
         run = airflow.trigger(dag_id, folder=folder).wait()
@@ -68,20 +64,17 @@ def our_seconds(airflow: Airflow, dag_id: str, folder: Path, count: int) -> floa
     return seconds
 
 
-def run(quick: bool) -> Iterator[Row]:
-    with (
-        tempfile.TemporaryDirectory(prefix="sensors-per-item-") as scratch,
-        Deployment(settings={"core.parallelism": 4}) as deployment,
-    ):
-        airflow = deployment.client
+def run(*cases: str) -> None:
+    header("Files", "Dagster", *IN_HOMES)
+    with tempfile.TemporaryDirectory() as scratch, deployed(settings={"core.parallelism": 4}) as deployment:
+        airflow, turns = deployment.client, itertools.count()
         airflow.load(DAGS)
-        storages = {"SQLite": {}, "PostgreSQL": {"storage": storage_on(deployment.postgres, "dagster")}}
-        rates = {name: dagster_rate(Path(scratch, name), PEER_FILES[name], each) for name, each in storages.items()}
-        yield from (Row(f"Dagster on {name}", rate, unit="files a second") for name, rate in rates.items())
-        for count in list(TURNS)[: 1 if quick else None]:
-            folder, ways = write(Path(scratch, str(count)), count), ("chunks", "per_item")
-            rounds = [[our_seconds(airflow, f"{way}_{n}", folder, count) for way in ways] for n in TURNS[count]]
-            chunks, per_item = map(statistics.median, zip(*rounds, strict=True))
-            work = f"{count:,} files, a result for each"
-            yield Row(f"{work}, beside Dagster's better rate", per_item, count / max(rates.values()), 30, "s")
-            yield Row(f"{work}, beside bare chunks", per_item, chunks, unit="s", limit=1.5 * chunks)
+        folders = {int(case): write(Path(scratch, case), int(case)) for case in cases}
+        rate = dagster_rate(Path(scratch, "dagster"), min(PEER_FILES, max(folders)))
+        for count, folder in folders.items():
+            with going_on(f"{count:,} files"):
+                rounds = [
+                    [our_seconds(airflow, f"{home}_{turn}", folder, count) for home in HOMES]
+                    for turn in itertools.islice(turns, 3 if PEER_FILES < count < 100_000 else 1)
+                ]
+                line(f"{count:,}", *beside(count / rate, *map(statistics.median, zip(*rounds, strict=True))))

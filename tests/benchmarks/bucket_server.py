@@ -1,7 +1,7 @@
 """
 As much of S3 and SQS as a sensor uses, on loopback, with 30 ms for each request. moto is too slow at this size.
 
-It prints its URL. A bucket is named for its keys, as in ``flat-200000``, and has a queue of the same name.
+It prints its URL. A bucket is named for its size, as in ``orders-200000``, and has a queue of the same name.
 """
 
 import asyncio
@@ -9,28 +9,19 @@ import bisect
 import functools
 import json
 import socket
-import uuid
 from collections import Counter, defaultdict
-from hashlib import md5
 from urllib.parse import quote
 
 from aiohttp import web
 
 DELAY, PAGE = 0.03, 1000
 ETAG = '"99914b932bd37a50b983c5e7c90ae93b"'
-LAYOUTS = {
-    "flat": lambda n: f"order-{n:07}.json",
-    "random": lambda n: f"{uuid.UUID(bytes=md5(b'%d' % n).digest())}.json",
-    "nested": lambda n: f"year={2020 + n // 33600}/month={n // 2800 % 12 + 1:02}/day={n // 100 % 28 + 1:02}/{n}.json",
-    "skewed": lambda n: f"logs/app/eu/events-{1700000000 + 7 * n}.json" if n % 50 else f"{'az'[n % 100 > 0]}{n}/a.json",
-}
 queues, asked = defaultdict(list), Counter()
 
 
 @functools.cache
 def keys_of(bucket: str) -> list[str]:
-    layout, count = bucket.split("-")
-    return sorted(f"in/{LAYOUTS[layout](n)}" for n in range(int(count)))
+    return [f"in/order-{n:07}.json" for n in range(int(bucket.removeprefix("orders-")))]
 
 
 @functools.cache

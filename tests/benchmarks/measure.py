@@ -1,55 +1,82 @@
-"""Timing in turns, and the rows of the table."""
+"""What the benchmarks share: a deployment, timing in turns, and the lines of a Markdown table."""
 
+import contextlib
 import gc
 import statistics
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tests.support.deployment import Deployment
+
+#: Where a cursor can be, and the ``cursor_conn_id`` that puts it there.
+HOMES = {"Variables": None, "PostgreSQL": "database"}
+IN_HOMES = [f"In {home}" for home in HOMES]
+#: The measurements that have failed so far.
+failures: list[str] = []
 
 
-class Row(NamedTuple):
-    """One result. Less is better on both sides."""
+class OutOfTime(BaseException):
+    """A part has used up its time. It is no ``Exception``, so that it ends the whole part and not one line."""
 
-    work: str
-    ours: float
-    peer: float | None = None
-    #: How many times better than the peer ours must be. 1 means never slower.
-    target: float | None = None
-    unit: str = "ms"
-    #: The most that ours may be, for a target that is not a ratio.
-    limit: float | None = None
 
-    @property
-    def ratio(self) -> float | None:
-        return None if self.peer is None else self.peer / max(self.ours, 1e-9)
+@contextlib.contextmanager
+def deployed(**options: Any) -> Iterator[Deployment]:
+    """Start an Airflow whose connection "database" leads to its own PostgreSQL."""
+    with Deployment(**options) as deployment:
+        server = deployment.postgres
+        login = {"login": server.user, "password": server.password}
+        deployment.client.add_connection("database", "postgres", host=server.host, port=server.port, **login)
+        yield deployment
 
-    @property
-    def met(self) -> bool:
-        return (self.target is None or self.ratio >= self.target) and (self.limit is None or self.ours <= self.limit)
 
-    def cells(self) -> list[str]:
-        def amount(value: float | None) -> str:
-            return "" if value is None else f"{value:,.{1 if value < 100 else 0}f} {self.unit}"
+@contextlib.contextmanager
+def going_on(work: str, after: tuple[type[BaseException], ...] = (Exception,)) -> Iterator[None]:
+    """Report a failure, such as a wrong result, and go on with the next measurement."""
+    try:
+        yield
+    except after as error:
+        traceback.print_exc()
+        failures.append(work)
+        line(work, f"FAILED with {type(error).__name__}")
 
-        target = f"{self.target:g}x" if self.target else self.limit and f"under {amount(self.limit)}"
-        ratio = "" if self.ratio is None else f"{self.ratio:,.1f}x"
-        met = ("yes" if self.met else "NO") if target else ""
-        return [self.work, amount(self.ours), amount(self.peer), ratio, target or "", met]
+
+def header(*titles: str) -> None:
+    line(*titles)
+    print("|---" * len(titles) + "|", flush=True)
+
+
+def line(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def duration(seconds: float, peer: float | None = None) -> str:
+    """Spell a time, and how many times faster it is than the peer's."""
+    text = f"{_rounded(seconds * 1000)} ms" if seconds < 1 else f"{_rounded(seconds)} s"
+    return text if peer is None else f"{text} ({_rounded(peer / seconds)}\N{MULTIPLICATION SIGN})"
+
+
+def beside(peer: float, *ours: float) -> list[str]:
+    """Return the cells for the peer's time and for each of ours."""
+    return [duration(peer), *(duration(each, peer) for each in ours)]
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 10 else f"{number:.1f}" if number >= 1 else f"{number:.2f}"
 
 
 def interleaved(
     *sides: Callable[[], Any],
-    rounds: int = 7,
+    rounds: int,
     before: Callable[[], object] = lambda: None,
-    check: Callable[..., object] = lambda *results: None,
-    clock: Callable[[], float] = time.process_time,
+    check: Callable[..., object],
 ) -> list[float]:
     """
-    Return each side's median in milliseconds. The sides take turns, so that a busy machine slows them alike.
+    Return each side's median wall time in seconds. The sides take turns, so that a busy machine slows them alike.
 
     :param before: Called, untimed, before each round: to change the source, say.
     :param check: Called, untimed, after each round with the result of each side. Assert there that they are right.
-    :param clock: This process's CPU time by default. Use ``time.perf_counter`` where another process does the work.
     """
     times: list[list[float]] = [[] for _ in sides]
     for turn in range(rounds):
@@ -57,9 +84,9 @@ def interleaved(
         results = {}
         for index in sorted(range(len(sides)), reverse=bool(turn % 2)):
             gc.freeze()  # Neither side pays for collecting among the other's objects.
-            started = clock()
+            started = time.perf_counter()
             results[index] = sides[index]()
-            times[index].append((clock() - started) * 1000)
+            times[index].append(time.perf_counter() - started)
             gc.unfreeze()
         check(*(results[index] for index in range(len(sides))))
     return [statistics.median(each) for each in times]

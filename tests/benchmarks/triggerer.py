@@ -6,13 +6,11 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from tabulate import tabulate
 
-from tests.benchmarks.measure import Row
+from tests.benchmarks.measure import duration, header, line
 from tests.support import http
 from tests.support.client import Run
 from tests.support.deployment import Deployment
@@ -58,33 +56,28 @@ def usage(triggerer: Server) -> tuple[float, float, float]:
     return time.time(), cpu, sum(process.memory_info().rss for process in family) / 1e6
 
 
-def observe(triggerer: Server, run: Run, seconds: float) -> Iterator[Row]:
+def observe(triggerer: Server, run: Run, seconds: float) -> bool:
+    """Print the table. Return whether the loop was never blocked, no poll was very late, and memory did not grow."""
     blocked_before = triggerer.log.read_text().count(BLOCKED)
-    samples = [usage(triggerer)]
-    for _ in range(2):
-        time.sleep(seconds / 2)
-        samples.append(usage(triggerer))
-    (start, _, first_mb), (end, _, last_mb) = samples[0], samples[-1]
+    start, first_cpu, first_mb = usage(triggerer)
+    time.sleep(seconds)
+    end, last_cpu, last_mb = usage(triggerer)
+    blocked = triggerer.log.read_text().count(BLOCKED) - blocked_before
     late = []
     states = run.states()
     assert set(states.values()) == {"deferred"}, run.report()
     for task_id in states.keys() - set(HUNG):
-        looks = [start, *(t for t in run.trigger_times(task_id) if start < t < end), end]
-        late += [max(after - before - INTERVAL, 0) * 1000 for before, after in itertools.pairwise(looks)]
-    yield Row("Blocked-loop warnings while the sensors arrived", blocked_before, unit="")
-    yield Row(
-        "Blocked-loop warnings since", triggerer.log.read_text().count(BLOCKED) - blocked_before, unit="", limit=0
-    )
-    yield Row("Lateness of the other sensors' looks, median", statistics.median(late))
-    yield Row("Lateness, 99th percentile", statistics.quantiles(late, n=100, method="inclusive")[-1])
-    yield Row("Lateness, worst", max(late), limit=INTERVAL * 1000 / 4)
-    for half, (before, after) in zip(("first", "second"), itertools.pairwise(samples), strict=True):
-        yield Row(f"CPU, {half} half", 100 * (after[1] - before[1]) / (after[0] - before[0]), unit="% of a core")
-    yield Row("Memory at the start", first_mb, unit="MB")
-    yield Row("Memory at the end", last_mb, unit="MB", limit=first_mb * 1.05)
+        polls = [start, *(t for t in run.trigger_times(task_id) if start < t < end), end]
+        late += [max(after - before - INTERVAL, 0) for before, after in itertools.pairwise(polls)]
+    header("Measure", "Result")
+    line("Blocked-loop warnings, while the sensors arrived and since", f"{blocked_before} and {blocked}")
+    line("Lateness of a poll, median and worst", f"{duration(statistics.median(late))} and {duration(max(late))}")
+    line("CPU", f"{(last_cpu - first_cpu) / (end - start):.0%} of a core")
+    line("Memory, at the start and at the end", f"{first_mb:.0f} MB and {last_mb:.0f} MB")
+    return not blocked and max(late) <= INTERVAL / 4 and last_mb <= first_mb * 1.05
 
 
-def measure(folder: Path, each: int, seconds: float) -> list[Row]:
+def measure(folder: Path, each: int, seconds: float) -> bool:
     with http.Server() as server, Postgres() as postgres:
         sources = Sources(folder, server, postgres, each)
         env = {"CROWD_FOLDER": folder, "CROWD_URL": server.url, "CROWD_EACH": each, "CROWD_INTERVAL": INTERVAL}
@@ -98,11 +91,11 @@ def measure(folder: Path, each: int, seconds: float) -> list[Row]:
             sources.hang()
             time.sleep(2 * INTERVAL)
             print(f"Watching them for {seconds:g} s", file=sys.stderr)
-            rows = list(observe(deployment.servers["triggerer"], run, seconds))
+            is_sound = observe(deployment.servers["triggerer"], run, seconds)
             sources.finish(each - 1)
             for kind in KINDS:
                 run.wait_for_task(f"{kind}_{each - 1}", "success", timeout=60)
-            return rows
+            return is_sound
 
 
 def main() -> int:
@@ -113,13 +106,7 @@ def main() -> int:
     if arguments.sensors < 30:
         parser.error("--sensors must be at least 30")
     with tempfile.TemporaryDirectory(prefix="sensors-crowd-") as folder:
-        rows = measure(Path(folder), arguments.sensors // len(KINDS), arguments.minutes * 60)
-    print(f"\n{arguments.sensors} sensors, {len(HUNG)} of them on hung sources, each looking every {INTERVAL} s\n")
-    table = [
-        [*row.cells()[:2], row.cells()[4], "" if row.limit is None else "yes" if row.met else "NO"] for row in rows
-    ]
-    print(tabulate(table, ["Measure", "Result", "Target", "Met"], "github"))
-    return 0 if all(row.met for row in rows) else 1
+        return 0 if measure(Path(folder), arguments.sensors // len(KINDS), arguments.minutes * 60) else 1
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.cluster.cluster import Cluster, running_cluster
 from tests.cluster.faults import FAULTS, Missed, aim
-from tests.cluster.sources import DAGS
+from tests.cluster.sources import ARCHIVING_DAG, DAGS
 from tests.cluster.verdict import Verdict
 
 STARTED = time.monotonic()
@@ -23,7 +23,7 @@ def say(text: str) -> None:
 
 
 def inflict(cluster: Cluster, faults: list, changes: int, seed: int) -> None:
-    # 13 faults over 5 DAGs: in each round, every fault meets another DAG.
+    # 16 faults over 5 DAGs: in each round, every fault meets another DAG.
     plan = [(fault, aim(fault, turn)) for turn, fault in enumerate(faults, seed)]
     for fault, dag in plan:
         cluster.journal.add("planned", name=fault.__name__, dag=dag)
@@ -39,8 +39,9 @@ def inflict(cluster: Cluster, faults: list, changes: int, seed: int) -> None:
                 say(f"{told} MISSED: {miss}")
             cluster.wait(cluster.deployment.healthy, "Airflow to recover")
         cluster.wait(lambda: cluster.sources.written >= changes, f"{changes} changes")
-    say("No more changes: what is owed must now arrive by itself")
+    say("No more changes: what is pending must now arrive by itself")
     cluster.catch_up(*DAGS)
+    cluster.wait(lambda: not any((cluster.folder / ARCHIVING_DAG).iterdir()), "the inbox to be archived")
     time.sleep(20)  # for a late repeat to show
 
 

@@ -10,18 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import psycopg
+from airflow.sdk import Connection
 from cryptography.fernet import Fernet
 
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.storage import MemoryStore
-from airflow_provider_sensors.store.cursors import Cursors, CursorStore
+from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.cursor.directory import Directory
+from airflow_provider_sensors.cursor.homes import InMemory
+from airflow_provider_sensors.cursor.sensor_store import homes_of
 from tests.cluster.journal import Journal
 from tests.cluster.sources import DAGS, FAILURES, Sources, sensor_dag
 from tests.cluster.verdict import Verdict
 from tests.support import http
 from tests.support.deployment import Deployment
+from tests.support.postgres import Postgres
 from tests.support.servers import kill_tree, until
-from tests.support.variables import MemoryVariables
 
 #: Airflow notices a dead part in seconds here, not in its usual minutes.
 SETTINGS = {
@@ -42,8 +45,10 @@ PATIENCE = 300
 
 
 class Cluster:
-    def __init__(self, deployment: Deployment, sources: Sources) -> None:
+    def __init__(self, deployment: Deployment, sources: Sources, cursors: Postgres) -> None:
         self.deployment = deployment
+        #: The database of the sensors that have a ``cursor_conn_id``.
+        self.cursors = cursors
         self.airflow = deployment.client
         self.sql = deployment.postgres.sql
         self.sources = sources
@@ -97,17 +102,23 @@ class Cluster:
 
     def open_deliveries(self, dag: str) -> set[str]:
         """Return the runs that the DAG's cursor has as in flight, to show where a fault hit."""
-        return {delivery.run_id for delivery in Cursor(self.cursor_of(dag) or MemoryStore()).state.open}
+        cursor = self.cursor_of(dag)
+        return {delivery.run_id for delivery in cursor.open_deliveries} if cursor else set()
 
-    def cursor_of(self, dag: str) -> CursorStore | None:
-        """Return a copy of the DAG's cursor as it is now."""
-        fernet, cursors = Fernet(self.airflow.env["AIRFLOW__CORE__FERNET_KEY"]), Cursors(copy := MemoryVariables())
+    def cursor_of(self, dag: str) -> Cursor | None:
+        """Return the DAG's cursor as it is now. It is closed, so only its state and its open deliveries can be read."""
+        fernet, copy = Fernet(self.airflow.env["AIRFLOW__CORE__FERNET_KEY"]), InMemory()
         for key, value in self.sql("select key, val from variable"):
             copy.set(key, json.loads(fernet.decrypt(value)))
-        return next((cursors.store(tag.cursor) for tag in cursors.tags(dag, "sensor")), None)
+        homes = homes_of("cursors", copy, lambda conn_id: Connection.from_uri(self.cursors.uri, conn_id))
+        with contextlib.closing(Directory(homes)) as cursors:
+            for tag in cursors.tags(dag, "sensor"):
+                with cursors.open(tag.cursor) as cursor:
+                    return cursor
+        return None
 
-    def last_look(self, dag: str) -> dict[str, Any]:
-        """Return what the DAG's sensor, or its trigger, has said of its last look."""
+    def last_poll(self, dag: str) -> dict[str, Any]:
+        """Return what the DAG's sensor, or its trigger, has said of its last poll."""
         query = """select value from asset_state_store store join asset on asset.id = store.asset_id
                    where asset.name = %s and store.key like '%%last_look'"""
         asset = "watched" if dag == "watcher" else f"cursor/{sensor_dag(dag)}/sensor"
@@ -132,8 +143,16 @@ class Cluster:
                     (self.folder / f"{table}.csv").write_bytes(b"".join(rows))
 
     def flow(self) -> contextlib.AbstractContextManager[None]:
+        """Keep changes coming, but no faster than the workers can take them. Airflow would starve some DAGs."""
         turns = itertools.cycle(DAGS)
-        return _repeating(lambda: self.sources.burst(next(turns)), every=4)
+
+        def burst_unless_busy() -> None:
+            with contextlib.suppress(psycopg.Error):  # A fault may have stopped the database.
+                if self.sql("select 1 from task_instance where working_set and state = 'scheduled'"):
+                    return
+            self.sources.burst(next(turns))
+
+        return _repeating(burst_unless_busy, every=4)
 
 
 @contextlib.contextmanager
@@ -155,13 +174,14 @@ def _repeating(action: Callable[[], object], every: float) -> Iterator[None]:
 
 @contextlib.contextmanager
 def running_cluster(folder: Path, seed: int) -> Iterator[Cluster]:
-    with http.Server() as server:
+    with http.Server() as server, Postgres() as cursors:
         sources = Sources(folder, server, seed)
         for dag in DAGS:
             sources.burst(dag)
         env = {"CLUSTER_FOLDER": str(folder), "CLUSTER_MANIFEST": sources.manifest_url}
+        env["AIRFLOW_CONN_CURSORS"] = cursors.uri
         with Deployment(workers=2, settings=SETTINGS, env=env, home=folder / "airflow") as deployment:
-            cluster = Cluster(deployment, sources)
+            cluster = Cluster(deployment, sources, cursors)
             cluster.airflow.load(Path(__file__).with_name("dags.py"))
             for dag, step in FAILURES:
                 cluster.journal.add("planned", name=f"{step} fails", dag=dag)

@@ -7,14 +7,32 @@ import uuid
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, Asset, task
+from airflow.sdk import DAG, Asset, get_current_context, task
 
 from airflow_provider_sensors import ChecksumDiffSensor, FileRequestSensor
+from airflow_provider_sensors.common.errors import CursorConflict
+from airflow_provider_sensors.runtime.ownership.owner import Ownership
 from tests.cluster.journal import Journal
-from tests.cluster.sources import FAILURES, ITEM_DAG, sensor_dag
+from tests.cluster.sources import ARCHIVING_DAG, FAILURES, IN_POSTGRES, ITEM_DAG, sensor_dag
 
 FOLDER = Path(os.environ["CLUSTER_FOLDER"])
 journal = Journal(FOLDER)
+
+
+def open_and_hold(ownership, open_cursor=Ownership.open):
+    """While its DAG is marked, keep a poll waiting with its cursor open. Then note whether it loses a race."""
+    ti = get_current_context()["ti"]
+    where, marker = {"dag": ti.dag_id, "run": ti.run_id, "pid": os.getpid()}, FOLDER / f"{ti.dag_id}.overlapping"
+    cursor = open_cursor(ownership)
+    if marker.exists():
+        journal.add("poll held", **where)
+        while marker.exists():
+            time.sleep(0.05)
+        CursorConflict.__init__ = lambda *_: journal.add("conflict", **where)
+    return cursor
+
+
+Ownership.open = open_and_hold
 
 
 def summary(item):
@@ -87,17 +105,20 @@ def build(name, sensor_class, work=mapped, schedule=timedelta(seconds=10), **arg
         in_chunks = {"chunk_size": 10, "post_execute": note_delivery} if work else {}
         sensor = sensor_class(
             task_id="sensor",
+            cursor_conn_id="cursors" if name in IN_POSTGRES else None,
             max_attempts=20,
             redelivery_delay=15,  # Not less than the time in which this cluster stops a task.
             **{"poke_interval": 2, **in_chunks, **arguments},
         )
+        if (FOLDER / f"{name}.overlapping").exists():
+            sensor.max_active_tis_per_dag = 2  # As a cluster policy might.
         if work:
             work(sensor.output)
     return dag
 
 
 asset = Asset("watched")
-poke = build("poke", FileRequestSensor, path=FOLDER / "poke")
+poke = build(ARCHIVING_DAG, FileRequestSensor, path=FOLDER / ARCHIVING_DAG, archive_to=FOLDER / "archive")
 chain = build(
     "chain",
     ChecksumDiffSensor,

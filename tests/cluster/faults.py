@@ -11,7 +11,7 @@ from typing import Any
 import requests
 
 from tests.cluster.cluster import PATIENCE, Cluster
-from tests.cluster.sources import DAGS, ITEM_DAG, MANIFEST_DAG, sensor_dag
+from tests.cluster.sources import ARCHIVING_DAG, DAGS, IN_POSTGRES, ITEM_DAG, MANIFEST_DAG, sensor_dag
 from tests.support.client import Run
 
 
@@ -73,19 +73,13 @@ def kill_worker_as_a_poke_commits(cluster: Cluster, dag: str) -> None:
 
 
 def _kill_a_committing_sensor(cluster: Cluster, dag: str) -> str:
-    head = cluster.wait(lambda: cluster.cursor_of(sensor_dag(dag)), f"the cursor of {dag}").name_of("head")
-    before = cluster.sql("select val from variable where key = %s", [head])
     cluster.sources.burst(dag)
-    wrote = """select pid, run_id from task_instance, variable
-               where dag_id = %s and task_id = 'sensor' and state = 'running' and working_set
-               and key = %s and val != %s"""
-    with cluster.deployment.postgres.connect() as connection:
 
-        def victim() -> tuple[str, str] | None:
-            row = connection.execute(wrote, [sensor_dag(dag), head, before[0][0] if before else ""]).fetchone()
-            return (worker, row[1]) if row and (worker := cluster.worker_of(row[0])) else None
+    def victim() -> tuple[str, str] | None:
+        running = _running_sensor(cluster, sensor_dag(dag))
+        return running if running and running[1] in cluster.open_deliveries(sensor_dag(dag)) else None
 
-        worker, run = cluster.wait(victim, f"a poke of {dag}", every=0.01)
+    worker, run = cluster.wait(victim, f"a poke of {dag}", every=0.01)
     cluster.kill(worker)
     return run
 
@@ -122,6 +116,40 @@ def restart_postgresql(cluster: Cluster, dag: str) -> None:
         raise Missed("PostgreSQL went on")
 
 
+def restart_the_cursors_database(cluster: Cluster, dag: str) -> None:
+    """Keep it away while a task ends, and until a poll has missed it."""
+    with task_in_flight(cluster, dag):
+        cluster.cursors.stop()
+    try:
+        _wait_for_polls(cluster, {dag}, "cursor_conn_id")
+    finally:
+        cluster.cursors.start()
+
+
+def overlap_writers(cluster: Cluster, dag: str) -> None:
+    """Hold two polls of one sensor once they have opened its cursor, and then have both find the same changes."""
+    marker, since = cluster.folder / f"{dag}.overlapping", time.time()
+
+    def are_two_held() -> bool:
+        held = cluster.journal.read("poll held", since, dag=dag)
+        return len({event["run"] for event in held if cluster.worker_of(event["pid"])}) > 1
+
+    marker.touch()
+    try:
+        cluster.airflow.parse_again(dag)
+        cluster.sources.burst(dag)  # A deferred sensor goes to a worker.
+        cluster.wait(are_two_held, f"two polls of {dag} at once")
+        cluster.sources.burst(dag)
+    finally:
+        marker.unlink()
+    cluster.wait(lambda: cluster.journal.read("conflict", since, dag=dag), f"a poll of {dag} to lose the race")
+    cluster.airflow.parse_again(dag)
+
+
+def overlap_writers_in_postgresql(cluster: Cluster, dag: str) -> None:
+    overlap_writers(cluster, dag)
+
+
 def overlap_runs(cluster: Cluster, dag: str) -> None:
     """Change the keys that one run holds, and keep it open until another run has delivered."""
     with task_in_flight(cluster, dag) as task:
@@ -135,7 +163,7 @@ def overlap_runs(cluster: Cluster, dag: str) -> None:
 
 
 def clear_a_finished_sensor(cluster: Cluster, dag: str) -> None:
-    def settled_run() -> str | None:
+    def recorded_run() -> str | None:
         """Find the latest successful run that a later sensor has seen the end of."""
         query = """select run_id from dag_run run where dag_id = %s and state = 'success'
                    and exists (select from task_instance where (dag_id, run_id, task_id, state)
@@ -145,7 +173,7 @@ def clear_a_finished_sensor(cluster: Cluster, dag: str) -> None:
                    and clear_number = 0 order by end_date desc"""
         return next((run for (run,) in cluster.sql(query, [dag])), None)
 
-    run = cluster.wait(settled_run, f"a finished run of {dag}")
+    run = cluster.wait(recorded_run, f"a finished run of {dag}")
     since = time.time()
     cluster.journal.add("cleared", dag=dag, run=run, succeeded=cluster.succeeded(dag, run))
     Run(cluster.airflow, dag, run).clear("sensor")
@@ -186,7 +214,7 @@ def _wait_for_end(cluster: Cluster, task: dict[str, Any]) -> None:
 def take_the_sensor_out(cluster: Cluster, dag: str) -> None:
     """Take the sensor out of its DAG until Airflow deletes its asset's state."""
     query = "select distinct asset_id from asset_state_store where last_updated_by_dag_id = %s"
-    [(asset,)] = cluster.wait(lambda: cluster.sql(query, [sensor_dag(dag)]), f"a look of {dag}")
+    [(asset,)] = cluster.wait(lambda: cluster.sql(query, [sensor_dag(dag)]), f"a poll of {dag}")
     marker = cluster.folder / f"{sensor_dag(dag)}.removed"
     marker.touch()
     cluster.airflow.parse_again(sensor_dag(dag))
@@ -202,24 +230,24 @@ def take_the_sources_down(cluster: Cluster, _: str | None) -> None:
         with cluster.sources.down(looks_empty=looks_empty):
             asked = threading.Event()
             cluster.sources.on_read = asked.set
-            _wait_for_looks(cluster, set(DAGS) - {MANIFEST_DAG}, signs)
-            cluster.wait(asked.is_set, "a look at the manifest")
+            _wait_for_polls(cluster, set(DAGS) - {MANIFEST_DAG, ARCHIVING_DAG}, signs)
+            cluster.wait(asked.is_set, "a request for the manifest")
 
 
-def _wait_for_looks(cluster: Cluster, dags: set[str], signs: str) -> None:
+def _wait_for_polls(cluster: Cluster, dags: set[str], signs: str) -> None:
     since = time.time() - 1
 
-    def all_have_looked() -> bool:
-        looks = {dag: cluster.last_look(dag) for dag in dags}
+    def all_have_polled() -> bool:
+        polls = {dag: cluster.last_poll(dag) for dag in dags}
         dags.difference_update(
-            dag for dag, look in looks.items() if look["at"] > since and re.search(signs, look["reason"])
+            dag for dag, poll in polls.items() if poll["at"] > since and re.search(signs, poll["reason"])
         )
         return not dags
 
     try:
-        cluster.wait(all_have_looked, "looks at the folders")
+        cluster.wait(all_have_polled, f"polls that say {signs!r}")
     except TimeoutError:
-        raise Missed(f"no look of {', '.join(sorted(dags))} said {signs!r}") from None
+        raise Missed(f"no poll of {', '.join(sorted(dags))} said {signs!r}") from None
 
 
 FAULTS = (
@@ -236,12 +264,18 @@ FAULTS = (
     take_the_sensor_out,
     restart_postgresql,
     kill_worker_in_a_mapped_task,
+    overlap_writers,
+    restart_the_cursors_database,
+    overlap_writers_in_postgresql,
 )
 #: The DAGs that a fault can aim at, if not all. A cleared sensor starts no run of ``run_dag`` for a second time.
 _TARGETS: dict[Callable[..., None], tuple[str | None, ...]] = {
     kill_worker_while_a_poke_reads: (MANIFEST_DAG,),
     clear_a_finished_sensor: tuple(dag for dag in DAGS if dag != ITEM_DAG),
     kill_the_triggerer: (None,),
+    overlap_writers: ("poke",),
+    overlap_writers_in_postgresql: ("reduce",),
+    restart_the_cursors_database: IN_POSTGRES,
     take_the_sources_down: (None,),
 }
 

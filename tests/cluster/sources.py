@@ -14,6 +14,10 @@ from tests.support.http import Answer, Request, Server
 #: The DAGs that do the work. The last has no sensor: it gets a run for each item.
 DAGS = ("poke", "chain", "reduce", "watcher", "run_dag")
 MANIFEST_DAG, ITEM_DAG = "chain", "run_dag"
+#: These keep their cursors in a PostgreSQL of their own, and the others in Variables.
+IN_POSTGRES = ("reduce", "watcher")
+#: Its files are archived by the last task of each run, while the next run's sensor polls.
+ARCHIVING_DAG = "poke"
 #: Steps that fail on purpose, the first time that they get this key.
 FAILURES = {(dag, "process"): "00001.json" for dag in DAGS}
 FAILURES |= {("chain", "prepare"): "00011.json", ("reduce", "publish"): "00011.json"}
@@ -71,16 +75,21 @@ class Sources:
 
     @contextmanager
     def down(self, *, looks_empty: bool) -> Iterator[None]:
-        """Take every source away, or leave it empty as an unmounted folder is. Changes go on, out of sight."""
+        """
+        Take the sources away, or leave them empty as an unmounted folder is. Changes go on, out of sight.
+
+        The inbox that is archived stays. A file that leaves it and returns is a new drop, and is delivered again.
+        """
+        away = [dag for dag in self._folders if dag != ARCHIVING_DAG]
         with self._lock:
             self._outage = Answer("") if looks_empty else Answer("Try later", status=503)
-            for dag, path in self._folders.items():
-                self._folders[dag] = path.rename(path.with_suffix(".away"))
+            for dag in away:
+                self._folders[dag] = (self.folder / dag).rename(self.folder / f"{dag}.away")
                 if looks_empty:
-                    path.mkdir()
+                    (self.folder / dag).mkdir()
         yield
         with self._lock:
             self._outage = None
-            for dag, path in self._folders.items():
+            for dag in away:
                 shutil.rmtree(self.folder / dag, ignore_errors=True)
-                self._folders[dag] = path.rename(self.folder / dag)
+                self._folders[dag] = self._folders[dag].rename(self.folder / dag)

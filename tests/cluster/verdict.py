@@ -1,10 +1,10 @@
 """
-Compares what was processed with what was written. It knows the journal and Airflow's task states, not the ledger.
+Compares what was processed with what was written. It knows the journal and Airflow's task states, not the cursor.
 
 Work is *done* when its task ran to its end and Airflow recorded a success. Two things excuse a repeat:
 
 - the replay that clearing a sensor asks for, which must be the same batch in the same order, and after which
-  the newer versions of its keys come again;
+  the newer versions of its keys are delivered again;
 - a run that was deleted, or whose tasks an edit took out while it went on, so that Airflow shows no successes.
 """
 

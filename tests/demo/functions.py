@@ -11,7 +11,7 @@ from tests.support.servers import until
 def _after_a_deferral(stage: Stage, dag_id: str, sensor: str, params: dict, change):
     run = stage.airflow.trigger(dag_id, **params)
     run.wait_for_task(sensor, "deferred", timeout=300)
-    until(lambda: run.log(sensor).count("nothing to deliver") >= 2, "a look in the triggerer")
+    until(lambda: run.log(sensor).count("nothing to deliver") >= 2, "a poll in the triggerer")
     change()
     return run.wait()
 

@@ -47,33 +47,37 @@ def _totals(stage: Stage) -> list[str]:
 
 
 def an_outage(stage: Stage) -> None:
-    heading("An outage of the work heals by itself")
+    heading("After an outage, the first success has the files that failed delivered again")
     say("Meter readings are parsed, loaded and added up. Two files are dropped while the warehouse is away.")
     drop(stage, "monday.csv", 1, 10)
     drop(stage, "tuesday.csv", 2, 20)
     stage.start("meter_readings.py", DAG)
-    say(f"  The sensor: {_show_until(stage, 'the work is down')}")
-    say("Both files have failed max_attempts times, and neither is quarantined. The warehouse comes back.")
+    say(f"  The sensor: {_show_until(stage, '2 quarantined')}")
+    say("Both have failed max_attempts times. No other file has succeeded meanwhile, so their quarantine is not final.")
+    say("The warehouse comes back. One of them would be tried within an hour, but a new file arrives first.")
     (stage.airflow.home / "meters/warehouse.db").touch()
-    while _show(stage) != "success":
-        assert len(stage.shown[DAG]) < 10, "The work does not recover."
+    drop(stage, "sunday.csv", 0, 0)
+    assert [_show(stage), _show(stage)] == ["success", "success"]
     assert _totals(stage) == ["garage,30.0", "kitchen,3.0"]
     say(f"Nobody had to step in. totals.csv has {' and '.join(_totals(stage))}.")
 
 
 def a_bad_file(stage: Stage) -> None:
-    heading("A bad file is set aside, and its neighbour goes on")
+    heading("A bad file is set aside, with its error, and the other goes on")
     say("wednesday.csv is sound. In thursday.csv, a reading is 'n/a'.")
     drop(stage, "thursday.csv", "n/a", 80)
     drop(stage, "wednesday.csv", 4, 40)
-    _show_until(stage, "4 tracked, 1 quarantined")
+    _show_until(stage, "5 tracked, 1 quarantined")
     stage.airflow.pause(DAG)
     asked = ("sensors", "show", DAG, "files", "--search", ".csv", "--output", "json")
     keys = json.loads(stage.airflow.cli(*asked).stdout)["keys"]
     say("`airflow sensors show` tells how each has ended:")
     for row in keys:
         say(f"  {row['key']}: {row['state']}" + (f" ({row['why']})" if row["why"] else ""))
-    sound = dict.fromkeys(["monday.csv", "tuesday.csv", "wednesday.csv"], "done")
+        if row["error"]:
+            say(f"    {row['error']}")
+    sound = dict.fromkeys(["sunday.csv", "monday.csv", "tuesday.csv", "wednesday.csv"], "done")
     assert {row["key"]: row["state"] for row in keys} == sound | {"thursday.csv": "quarantined"}
+    assert "ValueError: could not convert string to float: 'n/a'" in json.dumps(keys)
     assert _totals(stage) == ["garage,70.0", "kitchen,7.0"]
-    say(f"totals.csv has {' and '.join(_totals(stage))}. thursday.csv runs again when someone mends it.")
+    say(f"totals.csv has {' and '.join(_totals(stage))}. thursday.csv runs again when someone fixes it.")

@@ -47,7 +47,7 @@ def a_changed_and_a_broken_file(stage: Stage) -> None:
 
 
 def the_failure_comes_back(stage: Stage) -> None:
-    heading("What failed comes back, and nothing else")
+    heading("What failed is delivered again, and nothing else")
     if not any("north.json" in run for run in stage.shown[DAG][1:]):
         stage.show_next_run(DAG, "requests", "report")
     stage.airflow.pause(DAG)

@@ -9,7 +9,7 @@ def _only_these_run(stage: Stage, dag_id: str, sensor: str, news: str, rerelease
     stage.start("ahn_tiles.py", dag_id)
     run = stage.airflow.wait_for_run(dag_id)
     run.wait_for_task(sensor, "deferred")
-    say(f"The first look records a baseline: {last_line(run, sensor, 'tracked')}")
+    say(f"The first poll records a baseline: {last_line(run, sensor, 'tracked')}")
     say(news)
     changed = rerelease()
     assert stage.show_next_run(dag_id, sensor, "process") == dict.fromkeys(changed, "success")

@@ -9,7 +9,7 @@ from tests.demo.stage import Stage
 from tests.support.servers import ROOT, until
 
 
-def a_failed_order_is_mended(stage: Stage) -> None:
+def a_failed_order_is_fixed(stage: Stage) -> None:
     airflow = stage.airflow
     env = airflow.environ() | {"PATH": os.pathsep.join([str(Path(airflow.python).parent), os.environ["PATH"]])}
 
@@ -31,5 +31,5 @@ def a_failed_order_is_mended(stage: Stage) -> None:
             shell(script, check=True)
     last = airflow.runs("shop", state="failed")[-1]
     assert "KeyError: 'NOK'" in last.log("invoice", 0)
-    until(lambda: airflow.runs("shop", state="success"), "the run that mends the order to end")
+    until(lambda: airflow.runs("shop", state="success"), "the run that fixes the order to end")
     airflow.pause("shop")

@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.demo import pixi, sales
 from tests.demo.stage import EXAMPLES, Stage, example_env, say
 from tests.support.deployment import Deployment
+from tests.support.postgres import Postgres
 from tests.support.servers import ROOT
 
 RUNNING = (
@@ -68,10 +69,18 @@ def presses_of_enter(deployment: Deployment) -> Iterator[None]:
                 inputs.clear()
 
 
-def serve(home: Path, port: int) -> None:
+@contextlib.contextmanager
+def cursor_database(home: Path) -> Iterator[dict[str, str]]:
+    """Run a PostgreSQL, and give the environment in which every sensor keeps its cursor there."""
+    with Postgres(home / "cursors") as server:
+        print(f"The cursors are in PostgreSQL, under the connection 'cursors': {server.uri}", flush=True)
+        yield {"AIRFLOW_CONN_CURSORS": server.uri, "AIRFLOW__CHANGE_SENSORS__CURSOR_CONN_ID": "cursors"}
+
+
+def serve(home: Path, port: int, env: dict[str, str]) -> None:
     settings = {"core.parallelism": 4, "dag_processor.min_file_process_interval": 30}
     with Deployment(
-        database="sqlite", home=home, port=port, env=example_env(AHN_PORT), settings=settings
+        database="sqlite", home=home, port=port, env=example_env(AHN_PORT) | env, settings=settings
     ) as deployment:
         airflow, stage = deployment.client, Stage(deployment.client)
         write_command(deployment)
@@ -96,6 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.demo.up", description=__doc__)
     parser.add_argument("--port", type=int, default=8080)
     parser.add_argument("--home", type=Path, default=ROOT / ".airflow", help="kept from one start to the next")
+    parser.add_argument("--postgres", action="store_true", help="keep cursors in a PostgreSQL, from this start on")
     arguments = parser.parse_args()
     try:
         socket.create_server(("127.0.0.1", arguments.port)).close()
@@ -103,8 +113,11 @@ def main() -> None:
         parser.error(f'cannot use port {arguments.port} ({error.strerror}). Try make up ARGS="--port 8090".')
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     say("Starting Airflow.")
-    with contextlib.suppress(KeyboardInterrupt):
-        serve(arguments.home.absolute(), arguments.port)
+    home = arguments.home.absolute()
+    in_postgres = arguments.postgres or (home / "cursors").exists()
+    database = cursor_database(home) if in_postgres else contextlib.nullcontext({})
+    with contextlib.suppress(KeyboardInterrupt), database as env:
+        serve(home, arguments.port, env)
 
 
 if __name__ == "__main__":

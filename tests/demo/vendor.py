@@ -29,13 +29,13 @@ def a_night_is_loaded_and_archived(stage: Stage) -> None:
         stage.connect({"vendor": json.loads(server.connection())})
         stage.start("vendor_nightly.py", DAG)
         assert stage.show_next_run(DAG, "nights", "load") == {"2027-01-04": "success"}
-        assert "2027-01-05 lacks lines_* and its marker" in last_line(airflow.runs(DAG)[0], "nights", "delivering")
+        line = last_line(airflow.runs(DAG)[0], "nights", "delivering")
+        assert "2027-01-05 has been waiting for lines_* and its marker" in line
         with duckdb.connect(home / "vendor.duckdb", read_only=True) as database:
             sold = database.execute(ITEMS_SOLD).fetchall()
         assert sold == [("Ada", 3), ("Grace", 1)]
         say(f"  In DuckDB: {', '.join(f'{customer} bought {count}' for customer, count in sold)}.")
-        say("The work is done, so the watcher starts one more run, which archives the night.")
-        airflow.wait_for_run(DAG, 1).wait()
+        say("The night is done, so the run's last task archives it.")
         until(lambda: [file.name for file in outgoing.iterdir()] == [*HALF_A_NIGHT], "the night to leave the server")
         airflow.pause(DAG)
     assert {file.name: file.read_text() for file in (home / "archive").iterdir()} == WHOLE_NIGHT

@@ -16,6 +16,7 @@ pause a scheduled DAG when done with it. Hooks that the triggerer must import go
 imported as ``tests.live.hooks.NAME``.
 
 ``LIVE_HOME=some/new/folder`` keeps Airflow's home, with its logs. ``LIVE_DATABASE=mariadb`` changes its database.
+``LIVE_XCOM_BACKEND=1`` stores every XCom in a local folder, through the XCom backend of the common-io provider.
 """
 
 import contextlib
@@ -48,11 +49,21 @@ def airflow(tmp_path_factory, worker_id):
                 keep = os.environ.get("LIVE_HOME")
                 home = Path(keep).absolute() if keep else None
                 database = os.environ.get("LIVE_DATABASE", "postgres")
-                deployment = Deployment(database=database, home=home, env=example_env(), settings=PATIENT | PROMPT)
+                backend = _xcom_backend(shared / "xcoms") if os.environ.get("LIVE_XCOM_BACKEND") else {}
+                settings = PATIENT | PROMPT | backend
+                deployment = Deployment(database=database, home=home, env=example_env(), settings=settings)
                 owner.enter_context(deployment)
                 running.write_text(str(deployment.home))
                 owner.callback(_retire, shared, running)
         yield Airflow(Path(running.read_text()))
+
+
+def _xcom_backend(folder: Path) -> dict[str, object]:
+    return {
+        "core.xcom_backend": "airflow.providers.common.io.xcom.backend.XComObjectStorageBackend",
+        "common_io.xcom_objectstorage_path": folder.as_uri(),
+        "common_io.xcom_objectstorage_threshold": 0,
+    }
 
 
 def _retire(shared: Path, running: Path) -> None:

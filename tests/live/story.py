@@ -1,10 +1,11 @@
 """One DAG on the shared Airflow, with its scene: what the tests of outcomes do and ask again and again."""
 
 import json
+from pathlib import Path
 
 from sqlalchemy import NullPool, create_engine, text
 
-from airflow_provider_sensors.admin.keys import STATES
+from airflow_provider_sensors.cursor.keys import STATES
 from tests.live.hooks.scene import Scene
 from tests.support.servers import until
 
@@ -45,7 +46,10 @@ def given(run, sensor="sensor"):
     """Return the attempt of each key that a run was given."""
     if run.states()[sensor] == "skipped":
         return {}
-    return {item["partition_key"]: item["attempt"] for item in run.xcom(sensor)}
+    batch = run.xcom(sensor)
+    if isinstance(batch, str):  # With an XCom backend, the REST API gives only the URL of the value.
+        batch = json.loads(Path(batch.removeprefix("file://")).read_text())
+    return {item["partition_key"]: item["attempt"] for item in batch}
 
 
 def clear_failed(run):

@@ -1,4 +1,4 @@
-"""The JSON API on a real Airflow, by the examples in its docs. Its routes and permissions are tested in tests/api."""
+"""The JSON API on a real Airflow, by the examples in its docs. Its routes and permissions are tested in tests/admin."""
 
 import json
 import os
@@ -23,7 +23,7 @@ def answers(airflow, dag_id, example, folder):
     return [json.loads(line) for line in done.stdout.splitlines() if line]
 
 
-def test_a_quarantined_file_is_mended_through_the_api_alone(airflow, sensors, tmp_path):  # noqa: F811
+def test_a_quarantined_file_is_fixed_through_the_api_alone(airflow, sensors, tmp_path):  # noqa: F811
     (folder := tmp_path / "in").mkdir()
     (folder / "south q3.json").write_text('{"good": false}')
     failed = airflow.trigger("ops_api", folder=folder).wait("failed")
@@ -36,10 +36,10 @@ def test_a_quarantined_file_is_mended_through_the_api_alone(airflow, sensors, tm
     )
     found = answers(airflow, "ops_api", example, tmp_path)[-1]
     assert [item["request"] for item in found["items"]] == [{"good": True}], found
-    assert "1 quarantined" in found["reason"]  # No look has settled the failed run.
+    assert "1 quarantined" in found["reason"]  # No poll has recorded the failed run.
     (folder / "north.json").unlink()
 
-    (folder / "mended").touch()
+    (folder / "fixed").touch()
     planned, done = answers(airflow, "ops_api", RETRY, tmp_path)
     assert [(each["keys"], each["changed"]) for each in (planned, done)] == [(1, False), (1, True)]
     run = airflow.trigger("ops_api", folder=folder).wait()
@@ -65,4 +65,5 @@ def test_commands_given_at_the_same_moment_are_all_kept_and_act_once(airflow, se
 
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(retry, ["north", "south"] * 4)) == 2
-    assert sorted(command["keys"] for command in airflow.cursor("ops_idle", "sense")["inbox"]) == [["north"], ["south"]]
+    pending = airflow.sensors("GET", "sensors/ops_idle/sense").json()["pending"]
+    assert pending == [{"command": "retry 'north', 'south'"}]

@@ -1,4 +1,4 @@
-"""``airflow sensors`` against a real Airflow. What each request does to a cursor is tested in tests/operations."""
+"""``airflow sensors`` against a real Airflow. What each request does to a cursor is tested in tests/admin."""
 
 import json
 
@@ -55,7 +55,7 @@ def test_an_unknown_dag_gets_one_line_with_its_near_matches(airflow, sensors):
 def test_a_partition_from_the_baseline_is_retried_by_an_entry_and_reaches_a_poking_sensor(airflow, sensors, tmp_path):
     (manifest := tmp_path / "tiles.md5").write_text(f"{'a' * 32}  north.laz\n{'b' * 32}  south.laz\n")
     run = airflow.trigger("ops_tiles", manifest=manifest)
-    until(lambda: "head" in stored(airflow, "ops_tiles"), "the baseline")
+    until(lambda: stored(airflow, "ops_tiles"), "the baseline")
     given = sensors("retry", "ops_tiles", "sense", "south.laz")
     assert given["asked"] == "retry 'south'" and "is running" in given["effect"]
     assert delivered(run) == ["south"]
@@ -70,7 +70,7 @@ def test_retry_wakes_a_deferred_sensor_once_its_dag_is_unpaused(airflow, sensors
     assert delivered(run) == ["south"]
     assert airflow.listed("eventLogs", "event_logs", dag_id="ops_deferred", event="sensors_retry")
 
-    told = sensors("show", "ops_deferred", "sense", "south")  # No look has settled that run.
+    told = sensors("show", "ops_deferred", "sense", "south")  # No poll has recorded that run.
     assert (told["state"], told["run_id"], told["deliveries"][0]["outcome"]) == ("done", run.run_id, "succeeded")
 
 
@@ -78,8 +78,9 @@ def test_reset_asks_first_and_wakes_a_rescheduled_sensor(airflow, sensors):
     run = airflow.trigger("ops_rescheduled")
     run.wait_for_task("sense", "up_for_reschedule")
     reset = ("sensors", "reset", "ops_rescheduled", "sense", "--to", "reprocess")
-    assert "Nothing was changed" in airflow.cli(*reset, input="n\n", check=False).stderr
-    assert "inbox" not in stored(airflow, "ops_rescheduled")
+    asked = airflow.cli(*reset, input="n\n", check=False).stderr
+    assert "All 2 keys will be processed again. Proceed?" in asked and "Nothing was changed" in asked
+    assert not stored(airflow, "ops_rescheduled")["has_command"]
     assert "woken" in airflow.cli(*reset, input="y\n").stdout
     assert delivered(run) == ["north", "south"]
 
@@ -88,13 +89,14 @@ def test_import_wakes_a_watched_dag(airflow, sensors, tmp_path):
     airflow.unpause("ops_watched")
     try:
         airflow.wait_for_run("ops_watched").wait()  # It records the baseline.
-        before = stored(airflow, "ops_watched")["head"]
-        sensors("export", "ops_watched", "sense", tmp_path / "backup.json")
+        before = stored(airflow, "ops_watched")["version"]
+        sensors("export", "ops_watched", "sense", tmp_path / "backup.sqlite")
         assert (
-            "DAG has been woken" in sensors("import", "ops_watched", "sense", tmp_path / "backup.json", "-y")["effect"]
+            "DAG has been woken"
+            in sensors("import", "ops_watched", "sense", tmp_path / "backup.sqlite", "-y")["effect"]
         )
         airflow.wait_for_run("ops_watched", 1).wait()
-        assert stored(airflow, "ops_watched")["head"] != before
+        assert stored(airflow, "ops_watched")["version"] != before
         (row,) = sensors("list", "--dag-id", "ops_watched")
         assert (row["health"], row["tracked"], row["waiting"]) == ("healthy", 2, 0)
     finally:

@@ -1,4 +1,4 @@
-"""DAG files are edited under a real Airflow, and the cursors go on. tests/store has the rarer cases."""
+"""DAG files are edited under a real Airflow, and the cursors go on. tests/runtime/ownership has the rarer cases."""
 
 import json
 import re
@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import requests
 
+from airflow_provider_sensors.cursor.variables import PREFIX
 from tests.support.servers import until
-from tests.support.sources import write_json
+from tests.support.sources import keys, write_json
 
 FIRST_RUNS = ("process", "baseline")
 HEADER = """
@@ -18,12 +19,12 @@ from tests.support.sources import JsonFileHook
 
 @task
 def work(chunk):
-    assert len(chunk) > 1  # Only the batch before the edit has one item.
+    assert size > 1  # It fails only before the edit.
 
 def sensor(path, **arguments):
     changes = ChangeSensor(
-        task_id="sensor", hook=JsonFileHook(path), chunk_size=size, max_items=1, redelivery_delay=0, poke_interval=1,
-        **arguments,
+        task_id="sensor", hook=JsonFileHook(path), chunk_size=size, max_items=size, redelivery_delay=0,
+        poke_interval=1, **arguments,
     )
     work.expand(chunk=changes.output)
 """
@@ -82,7 +83,7 @@ def test_the_queue_and_run_keys_outlive_edits(airflow, tmp_path, first_run):
     file.write(text(edited=False), lambda: all(map(file.tasks, names.values())))
     runs = {edit: airflow.trigger(name) for edit, name in names.items()}
     for edit, path in paths.items():
-        until(lambda name=names[edit]: "head" in airflow.cursor(name, "sensor"), f"the first look of {edit}")
+        until(lambda name=names[edit]: airflow.cursor(name, "sensor"), f"the first look of {edit}")
         write_json(path, json.loads(path.read_text()) | {"failed": "1", "waiting": "1"})
     run_keys = {edit: run.wait("failed").xcom("sensor")[0][0]["run_key"] for edit, run in runs.items()}
 
@@ -103,15 +104,16 @@ def test_the_queue_and_run_keys_outlive_edits(airflow, tmp_path, first_run):
     until(old_dag_is_stale, "the old DAG to go stale", every=5)
     orphans = json.loads(airflow.cli("sensors", "orphans", "-o", "json").stdout)
     assert [(each["dag_id"], each["waiting"]) for each in orphans if each["cursor"] == command[-1]] == [
-        (f"edit_adopted_{first_run}", 1)
+        (f"edit_adopted_{first_run}", 2)  # The item that failed is waiting again.
     ]
     airflow.cli(*command)
     runs["adopted"] = airflow.trigger(names["adopted"])
 
     for edit, run in runs.items():
-        (chunk,) = run.wait().xcom("group.sensor" if edit == "group" else "sensor")
-        assert {item["partition_key"]: item["attempt"] for item in chunk} == {"failed": 2, "waiting": 1}, edit
-        assert run_keys[edit] in [item["run_key"] for item in chunk], edit
+        # A new item does not share a chunk with one that has failed.
+        items = [item for (item,) in run.wait().xcom("group.sensor" if edit == "group" else "sensor")]
+        assert {item["partition_key"]: item["attempt"] for item in items} == {"failed": 2, "waiting": 1}, edit
+        assert run_keys[edit] in [item["run_key"] for item in items], edit
 
 
 MOVING = """
@@ -131,7 +133,8 @@ def test_a_cursor_moves_out_of_the_asset_state_store_and_is_deleted_once_it_has_
 
     (file := DagFile(airflow, "edits_moving.py")).write(MOVING, lambda: file.tasks("edit_moving"))
     asset = asset_id(airflow, "edit_moving")
-    for key, value in json.loads((Path(__file__).parents[1] / "store/asset-cursor.json").read_text()).items():
+    written = Path(__file__).parents[1] / "cursor/migration/format_1/asset.json"
+    for key, value in json.loads(written.read_text()).items():
         airflow.api("PUT", f"assets/{asset}/state-store/{key}", {"value": value})
     assert {item["partition_key"] for item in sensors("preview", "edit_moving", "s")["items"]} == {"bad", "waiting"}
     assert {item["partition_key"] for item in airflow.trigger("edit_moving").wait().xcom("s")} == {"bad", "waiting"}
@@ -141,3 +144,51 @@ def test_a_cursor_moves_out_of_the_asset_state_store_and_is_deleted_once_it_has_
     (cursor,) = [each["cursor"] for each in sensors("orphans") if each["dag_id"] == "edit_moving"]
     sensors("delete", cursor, "--yes")
     assert airflow.listed("variables", "variables", variable_key_pattern=cursor) == []
+
+
+SYNCED = """
+from airflow.sdk import DAG
+from airflow_provider_sensors import ChangeSensor
+from tests.support.sources import JsonFileHook
+
+with DAG("edit_synced"):
+    ChangeSensor(task_id="s", hook=JsonFileHook({path!r}), changes=["added", "removed"], cursor_conn_id=None)
+"""
+
+
+def test_variables_that_are_imported_deleted_or_copied_never_set_a_sensor_back_in_silence(airflow, tmp_path):
+    def own_variables():
+        rows = airflow.listed("variables", "variables", variable_key_pattern=PREFIX)
+        return {row["key"]: row["value"] for row in rows if "edit_synced.s: " in str(row["description"])}
+
+    def delivered(source):
+        write_json(path, dict.fromkeys(source, "1"))
+        return keys(airflow.trigger("edit_synced").wait().xcom("s"))
+
+    def import_variables(export):
+        (tmp_path / "export.json").write_text(json.dumps(export))
+        airflow.cli("variables", "import", tmp_path / "export.json")
+
+    path, file = tmp_path / "source.json", DagFile(airflow, "edits_synced.py")
+    file.write(SYNCED.format(path=str(path)), lambda: file.tasks("edit_synced"))
+    assert delivered("ab") == ["a", "b"]
+    older = own_variables()
+    assert delivered("abc") == ["c"]
+    import_variables(older)
+    assert delivered("ab") == ["c"]  # As removed.
+
+    [owner] = [name for name in older if "-owner-" in name]
+    airflow.api("DELETE", f"variables/{owner}")
+    assert delivered("abd") == ["d"]
+
+    for name in (staging := own_variables()):
+        airflow.api("DELETE", f"variables/{name}")
+    assert "its cursor is gone" in airflow.trigger("edit_synced").wait("failed").log("s")
+
+    # A new deployment has no runs, and nothing on the sensor's asset.
+    for run in airflow.runs("edit_synced"):
+        run.delete()
+    for row in state_of(airflow, asset := asset_id(airflow, "cursor/edit_synced/s")):
+        airflow.api("DELETE", f"assets/{asset}/state-store/{row['key']}")
+    import_variables(staging)
+    assert "may have been copied in" in airflow.trigger("edit_synced").wait("failed").log("s")

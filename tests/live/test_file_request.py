@@ -20,7 +20,7 @@ def test_a_deferred_sensor_finds_an_object_through_a_stored_connection(airflow):
 def test_a_file_settles_across_reschedules(airflow, tmp_path):
     def still_writing():
         (tmp_path / "a.yaml").write_text("value: no\n")
-        return "a.yaml lacks time to settle" in run.log("files")
+        return "a.yaml has been waiting for time to settle" in run.log("files")
 
     airflow.load("file_request.py")
     (tmp_path / "a.yaml").touch()

@@ -1,4 +1,4 @@
-"""Settling, replay and watching on a real Airflow."""
+"""Outcomes, replays and watchers on a real Airflow."""
 
 import time
 
@@ -33,12 +33,12 @@ def attempts(run):
         ("done_when", "b", {"b": 2}),
     ],
 )
-def test_what_comes_back_after_a_failure(airflow, path, shape, fail, back):
+def test_what_is_delivered_again_after_a_failure(airflow, path, shape, fail, back):
     assert attempts(airflow.trigger(f"ledger_{shape}", path=path, fail=[fail]).wait("failed")) == {"a": 1, "b": 1}
     assert attempts(airflow.trigger(f"ledger_{shape}", path=path).wait()) == back
 
 
-def test_only_the_failed_chunk_comes_back(airflow, path):
+def test_only_the_failed_chunk_is_delivered_again(airflow, path):
     write_json(path, dict.fromkeys("abc", "1"))
     first = airflow.trigger("ledger_chunks", path=path, fail=["a"]).wait("failed")
     assert keys(first.xcom("sensor")) == [["a", "b"], ["c"]]
@@ -51,13 +51,13 @@ def test_a_waiting_sensor_takes_over_from_a_deleted_run(airflow, path, mode):
     first = airflow.trigger(f"ledger_{mode}", path=path, hang=["a"])
     first.wait_for_task("work[0]", "running")
     second = airflow.trigger(f"ledger_{mode}", path=path)
-    until(lambda: "1 in flight" in second.log("sensor"), "an idle look")
+    until(lambda: "1 in flight" in second.log("sensor"), "an idle poll")
     first.mark("failed")  # Airflow deletes no run that is running.
     first.delete()
     assert list(attempts(second.wait())) == ["a"]
 
 
-def test_a_timed_out_run_gives_back_what_it_did_not_finish_at_no_charge(airflow, path):
+def test_a_timed_out_run_counts_no_attempt_for_what_it_did_not_finish(airflow, path):
     first = airflow.trigger("ledger_timed_out", path=path, hang=["b"])
     first.wait_for_task("work[0]", "success")
     first.wait_for_task("work[1]", "running")
@@ -82,7 +82,7 @@ def test_a_watcher_starts_runs_for_changes_a_backlog_and_a_redelivery_and_no_oth
     airflow.load("ledger_watched.py")
     airflow.unpause("ledger_watched")
     store = f"assets/{airflow.api('GET', 'assets', name_pattern='watched_source')['assets'][0]['id']}/state-store"
-    until(lambda: "last_look" in str(airflow.api("GET", store)), "the watcher's first look")
+    until(lambda: "last_look" in str(airflow.api("GET", store)), "the watcher's first poll")
     assert airflow.runs("ledger_watched") == []
     write_json(path, {"a": "1", "b": "1"})
     endings = enumerate(["success", "failed", "success"])

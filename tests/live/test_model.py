@@ -1,10 +1,10 @@
-"""Holds the model that ``tests/ledger/test_outcomes.py`` relies on against a real Airflow."""
+"""Holds the model that ``tests/delivery/test_outcomes.py`` relies on against a real Airflow."""
 
 from importlib.metadata import version
 
 import pytest
 
-from airflow_provider_sensors.ledger.runs import SKIPPED_ITSELF, STARTED
+from airflow_provider_sensors.delivery.runs import SKIPPED_ITSELF, STARTED
 from tests.support import model
 from tests.support.shapes import CHECKED
 from tests.support.sources import keys, write_json

@@ -46,7 +46,7 @@ def test_a_clear_finishes_the_quarantined_item_and_not_the_one_that_timed_out(st
     assert dag.journal() == ["load a"]
 
 
-def test_a_skip_from_outside_brings_an_item_back_at_no_charge(story):
+def test_a_skip_from_outside_has_an_item_delivered_again_and_counts_no_attempt(story):
     dag = story("gated")
     tick = dag.start().wait()
     dag.add("a")
@@ -92,7 +92,7 @@ def chosen_steps(dag):
     return [line for line in dag.journal() if line.startswith("small") == line.endswith(" a")]
 
 
-def test_the_branch_that_an_item_did_not_take_is_not_owed(story):
+def test_the_branch_that_an_item_did_not_take_is_not_waited_for(story):
     dag = story("branch", "ab")
     assert dag.run("fail large b", ends="failed") == {"a": 1, "b": 1}
     assert dag.states() == {"a": "done", "b": "waiting"}
@@ -110,7 +110,7 @@ def test_dag_test_follows_a_branch_and_a_skip_as_the_scheduler_does(airflow, sto
     assert chosen_steps(dag) == ["large b", "small a"]
 
 
-def test_a_shared_branch_between_two_loaders_finishes_what_the_chosen_one_loaded(story):
+def test_a_batch_level_branch_between_two_loaders_finishes_what_the_chosen_one_loaded(story):
     dag = story("loaders", "ab")
     assert dag.run("fail new b", ends="failed") == {"a": 1, "b": 1}
     assert dag.run() == {"b": 2}
@@ -169,7 +169,7 @@ def test_a_continuous_dag_backs_off_after_a_failure_and_gives_way_to_a_cleared_r
         assert given(second.wait()) == {"a": 1}
         dag.wait_for_look("nothing to deliver")
         second.clear("load")
-        second.wait(timeout=180)  # Long before the sensor's next look.
+        second.wait(timeout=180)  # Long before the sensor's next poll.
         assert dag.journal() == ["bad login", "load a", "load a"]
     finally:
         airflow.pause(dag.dag_id)

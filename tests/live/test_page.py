@@ -1,18 +1,19 @@
-"""The Sensors page in Chromium, on a second API server that has a base URL and hides one DAG from the viewer."""
+"""
+The Sensors page in Chromium, on a second API server that has a base URL and hides one DAG from the viewer.
+
+tests/admin/ui/test_browser.py has the cases that need no scheduler, worker or triggerer.
+"""
 
 import contextlib
-import json
 import re
 import sys
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 import requests
 from playwright.sync_api import Error, expect
 
-from airflow_provider_sensors.store.cursors import Owner, new_id
-from tests.support.browser import chromium, visitor
+from tests.support.browser import chromium, visits
 from tests.support.servers import Server, free_port, until
 
 pytestmark = pytest.mark.xdist_group("page")
@@ -45,7 +46,7 @@ def site(airflow, tmp_path_factory):
         for name, text in {"good.json": '{"good": true}', "cut.json": '{"good', **bad}.items():
             (folder / name).write_text(text)
         first = airflow.trigger("ops_page", folder=folder).wait("failed")
-        unsettled = call(airflow, airflow.url + SENSOR + "?state=quarantined", "viewer").text
+        unrecorded = call(airflow, airflow.url + SENSOR + "?state=quarantined", "viewer").text
         previewed = airflow.cli("sensors", "preview", "ops_page", "sense", "--run", first.run_id).stdout
         second = airflow.trigger("ops_page", folder=folder)
         second.wait_for_task("sense", "deferred")
@@ -53,7 +54,7 @@ def site(airflow, tmp_path_factory):
         until(lambda: server.check() or "Uvicorn running" in server.log.read_text(), "the API server")
         with chromium() as browser:
             yield SimpleNamespace(
-                url=url, browser=browser, folder=folder, unsettled=unsettled, previewed=previewed, second=second
+                url=url, browser=browser, folder=folder, unrecorded=unrecorded, previewed=previewed, second=second
             )
     finally:
         server.kill()
@@ -61,21 +62,8 @@ def site(airflow, tmp_path_factory):
 
 @pytest.fixture
 def visit(airflow, site):
-    """Opens a path in a window of 800 px. No script may fail, and the page's policy may refuse nothing."""
-    pages, errors = [], []
-
-    def visit(path, user="admin", **options):
-        token = airflow.token(user) if user else None
-        pages.append(page := visitor(site.browser, site.url, token, viewport={"width": 800, "height": 900}, **options))
-        page.on("pageerror", lambda error: "/sensors/" in (error.stack or "") and errors.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
-        page.goto(site.url + path)
-        return page
-
-    yield visit
-    for page in pages:
-        page.context.close()
-    assert not errors
+    with visits(site.browser, site.url, airflow.token) as visit:
+        yield visit
 
 
 def call(airflow, url, user, method="GET", **headers):
@@ -89,49 +77,16 @@ def log_in(airflow, page):
     page.keyboard.press("Enter")
 
 
-def tab_to(page, target, most):
-    for _ in range(most):
-        page.keyboard.press("Tab")
-        if target.evaluate("element => element === document.activeElement"):
-            return
-    pytest.fail(f"{most} presses of Tab do not reach {target}.")
-
-
-def refresh_now(page):
-    page.locator("#refresh").dispatch_event("every")
-
-
-def is_refresh(request):
-    return request.headers.get("hx-source") == "div#refresh"
-
-
 def test_an_anonymous_visitor_sees_nothing_and_logs_in_to_the_same_place(airflow, site, visit):
     for path in ("/sensors/", "/sensors/dags/ops_page", SENSOR, "/sensors/dags/no_such_dag/tasks/sense"):
         reply = call(airflow, site.url + path, None)
         assert reply.status_code == 401 and "ops_page" not in reply.text
-    post = call(airflow, f"{site.url}{SENSOR}/retry?all=1", None, "POST", **{"Sec-Fetch-Site": "same-origin"})
-    assert post.status_code == 401
     log_in(airflow, page := visit(f"{TILES}?state=done&page=3", None))
     expect(page.locator("#total")).to_have_text("101\u2013150 of 2,500")
 
 
-def test_a_viewer_sees_text_as_text_and_cannot_act(airflow, site, visit):
-    page = visit("/sensors/", "viewer")
-    page.locator("#urgent").get_by_role("link", name="ops_page / sense").click()
-    expect(page.locator(".key")).to_have_text([BAD, "lost.json", "cut.json"])
-    assert page.locator("main img, main button, main [type=checkbox]").count() == 0
-
-    page.get_by_label("Search keys").fill(" GOOD ")
-    page.keyboard.press("Enter")
-    expect(page.locator(".key")).to_have_text(["good.json"])
-    expect(page.locator(".keys")).to_contain_text("its work succeeded")
-
-    post = call(airflow, f"{site.url}{SENSOR}/retry?all=1", "viewer", "POST", **{"Sec-Fetch-Site": "same-origin"})
-    assert post.status_code == 403
-
-
-def test_a_last_attempt_shows_as_quarantined_before_the_next_look(site):
-    assert site.unsettled.count("task process failed in attempt 1, its last") == 2
+def test_a_last_attempt_shows_as_quarantined_before_the_next_poll(site):
+    assert site.unrecorded.count("task process failed in attempt 1; it is not tried again") == 2
     assert "nothing to deliver" in site.previewed and "2 quarantined" in site.previewed
 
 
@@ -144,7 +99,8 @@ def test_a_dag_that_may_not_be_read_is_not_shown(airflow, site):
 
 def test_only_the_page_itself_and_a_bearer_may_post(airflow, site):
     def status(**headers):
-        return call(airflow, f"{site.url}{SENSOR}/retry?key=unknown", "admin", "POST", **headers).status_code
+        url = f"{site.url}/sensors/api/v1/sensors/ops_page/unknown/preview"
+        return call(airflow, url, "admin", "POST", **headers).status_code
 
     for headers in ({"Sec-Fetch-Site": "cross-site"}, {"Sec-Fetch-Site": "same-site"}, {"Origin": "null"}, {}):
         assert status(**headers) == 403
@@ -159,47 +115,6 @@ def test_it_is_served_without_a_base_path_too_and_a_bad_address_gets_a_page(airf
     for path, status in ((f"{SENSOR}?state=foo", 400), (f"{SENSOR}?page=0", 400), ("/sensors/nowhere", 404)):
         reply = call(airflow, airflow.url + path, "viewer")
         assert (reply.status_code, "All sensors" in reply.text) == (status, True)
-
-
-def test_a_refresh_eats_no_click_text_tick_or_focus_and_says_when_it_fails(visit):
-    page = visit(f"{TILES}?state=all&search=tile")
-    expect(page.locator("#total")).to_have_text("1\u201350 of 2,500")
-    page.get_by_label("Select tile_0003.laz").check()
-    page.get_by_label("Search keys").fill("half a wo")
-    page.locator(".key").first.hover()
-    page.locator("#total").evaluate("total => total.textContent = 'stale'")
-    expect(page.locator("#total")).to_have_text("1\u201350 of 2,500")  # By itself.
-    expect(page.get_by_label("Search keys")).to_be_focused()
-    expect(page.get_by_label("Search keys")).to_have_value("half a wo")
-    expect(page.get_by_label("Select tile_0003.laz")).to_be_checked()
-
-    held = []
-    page.route("**/tasks/sense*", lambda route: held.append(route) if is_refresh(route.request) else route.continue_())
-
-    def next_refresh():
-        until(lambda: refresh_now(page) or held, "a refresh")
-        return held.pop()
-
-    def land(route):
-        with page.expect_event("requestfinished", is_refresh):
-            route.continue_()
-
-    route = next_refresh()
-    page.get_by_role("link", name="Next").hover()
-    page.mouse.down()
-    land(route)
-    page.mouse.up()
-    expect(page.locator("#total")).to_have_text("51\u2013100 of 2,500")
-
-    route = next_refresh()
-    page.get_by_role("link", name="Next").click()
-    expect(page.locator("#total")).to_have_text("101\u2013150 of 2,500")
-    land(route)  # It is of the page before.
-    next_refresh().abort()
-    expect(page.get_by_role("alert")).to_contain_text("Airflow does not answer")
-    expect(page.locator("#total")).to_have_text("101\u2013150 of 2,500")
-    land(next_refresh())
-    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 @pytest.mark.parametrize("start", ["/sensors/", "/plugin/sensors", "/dags/page_tiles/plugin/dag-sensors"])
@@ -221,7 +136,7 @@ def test_reloading_going_back_and_a_lost_login_keep_the_place(airflow, visit, st
     def reaches_login():
         page.context.clear_cookies()
         with contextlib.suppress(Error):  # Airflow's own UI may notice first.
-            shown.locator("#refresh").dispatch_event("every", timeout=2000)
+            shown.locator("html").evaluate("() => refresh()", timeout=2000)
             shown.get_by_role("alert").get_by_role("link", name="Log in").click(timeout=2000)
             page.wait_for_url(re.compile("/auth/login"))
         return "/auth/login" in page.url
@@ -232,62 +147,53 @@ def test_reloading_going_back_and_a_lost_login_keep_the_place(airflow, visit, st
         expect(shown.locator("#total")).to_contain_text("51\u2013100")
 
 
-def test_the_keyboard_alone_searches_walks_the_grid_and_acts_on_all_that_match(airflow, visit):
-    page = visit(f"{TILES}?view=grid")
-    tab_to(page, page.get_by_label("Search keys"), 3)
-    tab_to(page, page.locator(".blocks a").first, 7)
-    for key in ("ArrowRight", "ArrowRight", "Enter"):
-        page.keyboard.press(key)
-    expect(page.locator(".cells a")).to_have_count(500)
-    tab_to(page, page.locator(".cells a").first, 2)
-    for key in ("ArrowRight", "Enter"):
-        page.keyboard.press(key)
-    expect(page.locator("#rows")).to_contain_text(re.compile(r"tile_2001\.laz.*baseline", re.S))
-
-    page = visit(TILES)
-    page.keyboard.type("/tile_012\n")
-    expect(page.locator(".key")).to_have_count(10)
-    tab_to(page, button := page.get_by_role("button", name="Retry all that match"), 15)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("dialog")).to_contain_text("Retry 10 keys?")
-    assert not airflow.listed("eventLogs", "event_logs", dag_id="page_tiles", event="sensors_retry")
-    for key in ("Tab", "Enter"):
-        page.keyboard.press(key)
-    expect(page.get_by_role("status")).to_contain_text("Asked to retry")
-    expect(button).to_be_focused()
-    delivered = airflow.runs("page_tiles")[0].wait().xcom("sense")
-    assert [item["partition_key"] for item in delivered] == [f"tile_012{n}.laz" for n in range(10)]
-
-
-def test_a_cursor_is_exported_imported_reset_adopted_and_deleted_each_after_a_question(airflow, site, visit):
-    owner = Owner(new_id(), "page_gone", "sense", "asset")
-    airflow.set_variable(owner.tag.name, json.dumps(msgspec.to_builtins(owner)))
+def test_a_cursor_is_exported_and_imported_in_a_dags_tab(visit):
     page = visit(f"/dags/page_tiles/plugin/dag-sensors#/team/airflow{TILES}?view=cursor")
     shown = page.frame_locator(FRAME)
-
-    def confirm(button, question, answer):
-        button.click()
-        expect(shown.get_by_role("dialog")).to_contain_text(question)
-        shown.get_by_role("dialog").get_by_role("button").last.click()
-        expect(shown.locator(".toast")).to_contain_text(answer)
-
     with page.expect_download() as download:
-        shown.get_by_role("link", name="Export").click()
+        shown.get_by_role("button", name="Export").click()
+    shown.get_by_label("Backup file").set_input_files(download.value.path())
     shown.get_by_role("button", name="Import").click()
-    expect(shown.locator(".toast")).to_contain_text("not an exported cursor")
-    shown.get_by_label("An exported cursor").set_input_files(download.value.path())
-    confirm(shown.get_by_role("button", name="Import"), "2,500 keys", "import a backup")
-    confirm(shown.get_by_role("button", name="Accept the source"), "2,500 keys", "reset to baseline")
-    adopt = shown.locator(f"#cursor-{owner.cursor}").get_by_role("button", name="Adopt")
-    confirm(adopt, "the cursor of sense in page_gone", "leave its own without an owner")
-
-    shown = visit("/sensors/")
-    former = shown.locator("#orphans tr", has_text="page_tiles / sense")
-    confirm(former.get_by_role("button", name="Delete"), "Delete a cursor with 2,500 keys?", "has been deleted")
-    expect(former).to_have_count(0)
+    expect(shown.get_by_role("dialog")).to_contain_text("0 finished files will be processed again")
+    shown.get_by_role("dialog").get_by_role("button").last.click()
+    expect(shown.locator(".toast")).to_contain_text("Done: import a backup")
 
 
-def test_an_admin_mends_keys_in_a_dags_tab_and_follows_a_cell_to_its_log(airflow, site, visit):
+RENAMED = """
+from airflow.sdk import DAG
+from airflow_provider_sensors import FileRequestSensor
+
+with DAG({dag_id!r}, schedule={schedule!r}, max_active_runs=1):
+    FileRequestSensor(task_id="sense", path={folder!r}, settle_time=0, deferrable=True, poke_interval=900)
+"""
+
+
+def test_going_on_from_a_renamed_dag_ends_the_back_off(airflow, visit, tmp_path):
+    def write(dag_id, schedule):
+        scratch = airflow.home / "renamed.new"
+        scratch.write_text(RENAMED.format(dag_id=dag_id, schedule=schedule, folder=str(tmp_path)))
+        scratch.replace(airflow.home / "dags/page_renamed.py")
+        until(lambda: dag_id in airflow.parsed("page_renamed.py"), f"{dag_id} to be parsed")
+
+    (tmp_path / "old.json").write_text("{}")
+    write("page_before", None)
+    airflow.trigger("page_before").wait()
+    (tmp_path / "new.json").write_text("{}")
+    write("page_after", "@continuous")
+    airflow.unpause("page_after")
+    try:
+        (backing_off := airflow.wait_for_run("page_after", 1)).wait_for_task("sense", "deferred")
+        page = visit("/sensors/dags/page_after/tasks/sense")
+        page.get_by_role("button", name="Go on where page_before / sense left off").click()
+        page.get_by_role("dialog").get_by_role("button").last.click()
+        expect(page.locator(".toast")).to_contain_text("polls within seconds")
+        expect(page.locator("#health")).not_to_contain_text("stopped")
+        assert [item["partition_key"] for item in backing_off.wait().xcom("sense")] == ["new.json"]
+    finally:
+        airflow.pause("page_after")
+
+
+def test_an_admin_fixes_keys_in_a_dags_tab_and_follows_a_cell_to_its_log(airflow, site, visit):
     page, loaded = visit("/dags/ops_page", color_scheme="dark"), []
     page.on("request", lambda request: request.frame.parent_frame and loaded.append(request.url))
     expect(page.locator("a[href$='/airflow/plugin/sensors']")).to_have_count(1)
@@ -295,23 +201,24 @@ def test_an_admin_mends_keys_in_a_dags_tab_and_follows_a_cell_to_its_log(airflow
     frame = page.frame_locator(FRAME)
     expect(frame.locator("html")).to_have_attribute("data-mode", "dark")
     expect(frame.locator(".timeline a")).to_have_attribute("data-outcome", "failed")
-    assert frame.locator(".scrolls").evaluate("box => box.scrollWidth <= box.clientWidth"), "A button is out of view."
+    assert frame.locator("#keys").evaluate("box => box.scrollWidth <= box.clientWidth"), "A button is out of view."
 
     frame.get_by_role("link", name="Preview").click()
     frame.get_by_role("button", name="Preview").click()
     expect(frame.locator("#preview")).to_contain_text("nothing to deliver")
-    frame.get_by_role("link", name="Keys").click()
+    frame.get_by_role("link", name="Files").click()
 
-    frame.get_by_role("row").filter(has_text="lost.json").get_by_role("button", name="Dismiss").press("Enter")
+    frame.get_by_role("row").filter(has_text="lost.json").get_by_role("button", name="Give up").press("Enter")
     expect(frame.locator(".key")).to_have_text([BAD, "cut.json"])
     expect(frame.get_by_role("link", name="cut.json")).to_be_focused()
     page.keyboard.press("Escape")
-    expect(frame.locator(".toast")).to_have_count(0)
+    expect(frame.locator(".toast")).to_be_hidden()
     site.second.wait_for_task("sense", "deferred")
 
-    (site.folder / "mended").touch()
+    (site.folder / "fixed").touch()
     frame.get_by_label(f"Select {BAD}").check()
-    frame.get_by_role("button", name="Retry selected").evaluate("button => { button.click(); button.click() }")
+    frame.get_by_role("button", name="Retry selected").click()
+    frame.get_by_role("dialog").get_by_role("button", name="Retry").click()
     assert [item["partition_key"] for item in site.second.wait().xcom("sense")] == [BAD]
     (entry,) = airflow.listed("eventLogs", "event_logs", dag_id="ops_page", event="sensors_retry")
     assert entry["owner"] == "admin"

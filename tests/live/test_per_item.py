@@ -24,7 +24,7 @@ def test_a_retry_the_next_run_and_a_clear_repeat_only_the_failed_item(story, air
     assert "hunter2222" not in first.log("load", 0)
 
     shown = dag.sensors("show", dag.dag_id, "sensor", "b")
-    assert "task load failed with PermissionError: <b>***</b> is wrong" in shown["why"]
+    assert "PermissionError: <b>***</b> is wrong" in shown["error"]
     assert "in load\n    raise PermissionError" in shown["traceback"]
     login = {"Authorization": f"Bearer {airflow.token()}"}
     page = requests.get(f"{airflow.url}/sensors/dags/{dag.dag_id}/tasks/sensor?key=b", headers=login, timeout=60).text

@@ -1,10 +1,17 @@
-"""``SqlChangeSensor`` and a function as a sensor, each under a watcher, through a change of ``code_version``."""
+"""``SqlChangeSensor`` and a function under watchers, through a change of ``code_version``; and what is kept of rows."""
+
+import json
+from datetime import UTC, datetime, timedelta
 
 import requests
 
+from airflow_provider_sensors.cursor import batches
+from airflow_provider_sensors.cursor.model import Delivery
+from airflow_provider_sensors.cursor.variables import PREFIX, StoredFile, VariablesHome
 from tests.support.databases import postgres  # noqa: F401
 from tests.support.servers import until
 from tests.support.sources import write_json
+from tests.support.variables import JsonStore
 
 DAGS = """
 from airflow.sdk import DAG, Asset, task
@@ -71,3 +78,48 @@ def test_watchers_start_runs_for_changes_and_for_new_code(airflow, postgres, tmp
     cookies = {"_token": airflow.token()}
     page = requests.get(f"{airflow.url}/sensors/dags/rows_watched/tasks/s?state=all", cookies=cookies, timeout=60).text
     assert "north/1" in page and "north/&lt;null&gt;" in page and "its key is null" in page
+
+
+CUSTOMERS = """
+from airflow.sdk import DAG, task
+from airflow_provider_sensors import SqlChangeSensor
+
+with DAG("rows_private"):
+    sql = "SELECT * FROM customers"
+    rows = SqlChangeSensor(task_id="s", conn_id="customers_db", sql=sql, key="id", watermark="updated_at")
+
+    @task
+    def count(items):
+        return sum("@private.example" in item["row"]["email"] for item in items)
+
+    count(rows.output)
+"""
+
+
+def test_exported_variables_have_no_column_of_a_finished_row(airflow, postgres, tmp_path):  # noqa: F811
+    columns = "n AS id, n || '@private.example' AS email, now() AS updated_at"
+    postgres.sql(f"CREATE TABLE customers AS SELECT {columns} FROM generate_series(1, 5000) n")
+    airflow.add_connection("customers_db", **postgres.fields)
+    (tmp_path / "rows_private.py").write_text(CUSTOMERS)
+    airflow.load(tmp_path / "rows_private.py")
+    assert airflow.trigger("rows_private").wait().xcom("count") == 5000
+
+    def is_recorded():
+        return airflow.cursor("rows_private", "s")["successes"]
+
+    until(is_recorded, "the last task to record the outcomes", 60)
+    tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
+    only = ("--dag-ids", "rows_private", "--tables", "task_instance,xcom")
+    airflow.cli("db", "clean", "--clean-before-timestamp", tomorrow, *only, "--skip-archive", "--yes")
+    airflow.cli("variables", "export", tmp_path / "variables.json")
+
+    exported = json.loads((tmp_path / "variables.json").read_text())
+    own = {name: each["value"] for name, each in exported.items() if "rows_private.s: " in str(each)}
+    # From Airflow 3.4 on, an export keeps the quotes around a JSON string.
+    home = VariablesHome(JsonStore({name: v.strip('"') if isinstance(v, str) else v for name, v in own.items()}))
+    [tag] = home.tags()
+    with home.open(tag.cursor) as cursor:
+        items = [item for each in cursor.select(Delivery) for item in batches.items_of(cursor, each)]
+    stored = StoredFile(home.variables, f"{PREFIX}{tag.cursor}-", str).read_all()
+    assert len(items) == 5000
+    assert b"@private.example" not in stored + repr(items).encode()

@@ -14,7 +14,7 @@ def test_mapped_status_sensors_defer_and_end_by_what_the_trigger_saw(airflow, tm
     append(tmp_path / "large.log", "job d up\n")
     run.wait("failed")
     assert run.xcoms("large") == [[{"partition_key": "d", "status": "up"}]]
-    assert "a worker makes the next look" in run.log("large")
+    assert "a worker makes the next poll" in run.log("large")
     assert run.xcoms("by_target") == [
         [{"partition_key": "a", "status": "up"}],
         [{"partition_key": "b", "status": "down"}],

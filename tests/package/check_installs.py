@@ -37,7 +37,11 @@ print(json.dumps({
 
 def test_the_wheel_holds_the_package_and_nothing_else(dist):
     source = output("git", "ls-files", "--cached", "--others", "--exclude-standard", PACKAGE, cwd=ROOT).splitlines()
-    source.append(f"{PACKAGE}/ui/static/htmx.js")  # The build adds it.
+    static = f"{PACKAGE}/admin/ui/static"  # The build adds htmx and the manual.
+    docs = [
+        file.relative_to(ROOT / "docs") for pattern in ("**/*.md", "images/*") for file in ROOT.glob(f"docs/{pattern}")
+    ]
+    source += [f"{static}/htmx.js", *(f"{static}/manual/{file}".replace(".md", ".html") for file in docs)]
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == set(source)
 

@@ -1,7 +1,8 @@
-"""Per-item steps in process: the real task and the real ledger, on XComs in memory."""
+"""Per-item steps in process: the real task and the real cursor, on XComs in memory."""
 
 import ast
 import asyncio
+import contextlib
 import json
 import random
 import sys
@@ -14,16 +15,17 @@ from airflow.sdk import DAG, task, task_group
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, AirflowTaskTimeout
 
 from airflow_provider_sensors import ChangeSensor, ConfigurationError
-from airflow_provider_sensors.admin.history import history_of
-from airflow_provider_sensors.admin.view import CursorView
-from airflow_provider_sensors.checks.host import Host
-from airflow_provider_sensors.compat import airflow_api
-from airflow_provider_sensors.errors import SensorError
-from airflow_provider_sensors.ledger.delivering import Run
-from airflow_provider_sensors.ledger.runs import RESULT, Runs, Task
-from airflow_provider_sensors.ledger.storage import MemoryStore
-from airflow_provider_sensors.per_item.chunks import publish
-from airflow_provider_sensors.sensors.work import work_of
+from airflow_provider_sensors.common.errors import SensorError
+from airflow_provider_sensors.cursor.model import Delivery, Item
+from airflow_provider_sensors.cursor.sensor_store import OneCursor
+from airflow_provider_sensors.delivery.chunk_record import traceback_of
+from airflow_provider_sensors.delivery.delivering import Run
+from airflow_provider_sensors.delivery.outcomes import Recorder
+from airflow_provider_sensors.delivery.runs import RESULT, Runs, Task
+from airflow_provider_sensors.runtime import airflow_api
+from airflow_provider_sensors.runtime.chunks import publish
+from airflow_provider_sensors.runtime.poll.host import Host
+from airflow_provider_sensors.runtime.work import work_of
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.sources import DictHook
 
@@ -42,13 +44,14 @@ class World(Runs, Host):
     sends_metrics = False
     #: The keys for which the first step returns None.
     dropped = ()
+    #: How many values fit in the XCom of one task.
+    most_results = 10_000
 
     def __init__(self, monkeypatch, keys, steps="a", reduce=False, rule="all_success", **options):
-        self.store, self.runs, self.clock, self.dead = MemoryStore(), self, 1e9, False
+        self.store, self.runs, self.clock, self.dead = OneCursor(), self, 1e9, False
         self.plan, self.calls, self.reduced, self.batches, self.states, self.stored = {}, Counter(), [], [], [], {}
         for name in ("set_note", "set_value"):
             monkeypatch.setattr(airflow_api, name, self._set)
-        monkeypatch.setattr(airflow_api, "get_value", self.xcom)
         monkeypatch.setattr(airflow_api, "AirflowRuns", lambda: self)
         with DAG("dag") as self.dag:
             self.sensor = sensor_of(keys, **options)
@@ -95,6 +98,8 @@ class World(Runs, Host):
         try:
             self.operator = self.dag.get_task(name).unmap({"op_kwargs": {"item": index}})
             result = self.operator.execute(self.context(name, index))
+            if len(result or ()) > self.most_results:
+                raise SensorError("The XCom is too large.")
             self._set(Task("dag", self.run.run_id, name), RESULT, result, index)
         except (SensorError, AirflowFailException, AirflowTaskTimeout, Killed) as error:
             self.error = error
@@ -105,7 +110,7 @@ class World(Runs, Host):
         self.clock += 3600
         self.run = Run("dag", "sensor", str(len(self.states)), work_of(self.sensor, None))
         check = self.sensor.check_on(self)
-        if not (found := check.look(self.sensor.new_wait())).done:
+        if not (found := check.poll(self.sensor.new_wait())).done:
             return {}
         publish(check.delivery, found.value)
         self.batches.append(found.value)
@@ -126,14 +131,26 @@ class World(Runs, Host):
         self.stored = {key: value for key, value in self.stored.items() if key[0].task_id != "sensor"}
         self.run = self.run._replace(again=True)
         check = self.sensor.check_on(self)
-        batch = check.look(self.sensor.new_wait()).value
+        batch = check.poll(self.sensor.new_wait()).value
         publish(check.delivery, batch)
 
-    def view(self):
-        return CursorView(self.store, self, self.sensor.max_attempts)
+    @contextlib.contextmanager
+    def cursor(self):
+        """Open the cursor as the next poll would find it."""
+        with self.store.open() as cursor:
+            Recorder(cursor, self, self.clock).record_all()
+            yield cursor
+
+    def unfinished(self):
+        with self.cursor() as cursor:
+            return {item.key: item for item in cursor.select(Item)}
 
     def quarantined(self):
-        return sorted(item.key for item in self.view().cursor.quarantined)
+        return sorted(key for key, item in self.unfinished().items() if item.state == "quarantined")
+
+    def outcome(self, key):
+        with self.cursor() as cursor:
+            return cursor.value("SELECT outcome FROM events WHERE key = :key ORDER BY at DESC", key=key)
 
 
 @pytest.fixture
@@ -141,15 +158,17 @@ def world(monkeypatch):
     return lambda keys, *steps, **options: World(monkeypatch, keys, *steps, **options)
 
 
-def test_only_the_failed_item_comes_back_and_its_traceback_is_found_by_its_key(world):
+def test_only_the_failed_item_is_delivered_again_and_its_traceback_is_found_by_its_key(world):
     dag = world("abcde", chunk_size=3)
     dag.plan = {("a", "d"): AirflowSkipException, ("a", "e"): ValueError}
     assert dag.tick() == dict.fromkeys("abcde", 1)
     assert dag.states[0]["a"] == {0: "success", 1: "failed"}
-    told = history_of(None, dag.view(), "e")
-    assert told.states[0].why.startswith("task a failed with ValueError: e; attempt 2")
-    assert told.traceback.endswith("ValueError: e") and "raise error(key)" in told.traceback
-    assert [history_of(None, dag.view(), key).states[0].outcome for key in "ad"] == ["succeeded", "skipped"]
+    told = dag.unfinished()["e"]
+    assert (told.reason, told.failures) == ("task a failed with ValueError: e", 1)
+    with dag.cursor() as cursor:
+        traceback = traceback_of(cursor.select(Delivery)[0], 4, dag)
+    assert traceback.endswith("ValueError: e") and "raise error(key)" in traceback
+    assert [dag.outcome(key) for key in "ad"] == ["succeeded", "skipped"]
     assert [dag.tick() for _ in range(5)] == [{"e": 2}, {"e": 3}, {"e": 4}, {"e": 5}, {}]
     assert dag.quarantined() == ["e"]
 
@@ -172,10 +191,36 @@ def test_a_killed_task_repeats_at_most_a_checkpoint_and_the_culprit_alone_is_qua
     dag.tick()
     again = dag.tick()
     assert set(keys[600:]) <= set(again) <= set(keys[101:])
-    for _ in range(8):
+    for _ in range(12):
         dag.tick()
     assert dag.quarantined() == ["600"]
     assert {key for _, key in dag.calls} == set(keys)
+
+
+@pytest.mark.parametrize(("steps", "reduce"), [("ab", False), ("a", True)])
+def test_a_chunk_whose_joined_result_is_too_large_is_split(world, steps, reduce):
+    dag = world(map(str, range(1_024)), steps, reduce=reduce)
+    dag.most_results = 1_000
+    assert [set(dag.tick().values()) for _ in range(3)] == [{1}, {2}, set()]
+    assert [list(map(len, batch)) for batch in dag.batches] == [[1_024], [512, 512]]
+    assert not dag.unfinished()
+
+
+def test_an_item_whose_own_result_is_too_large_is_quarantined(world):
+    dag = world("x", "ab")
+    dag.most_results = 0
+    assert [dag.tick().get("x") for _ in range(6)] == [1, 2, 3, 4, 5, None]
+    assert dag.quarantined() == ["x"]
+
+
+def test_airflow_fail_exception_quarantines_its_item_at_once_and_no_other(world):
+    dag = world("abc")
+    dag.plan = {("a", "a"): AirflowFailException, ("a", "b"): ValueError}
+    dag.tick()
+    assert dag.quarantined() == ["a"]
+    assert dag.unfinished()["a"].reason.endswith("AirflowFailException: a")
+    dag.plan = {}
+    assert [dag.tick(), dag.tick()] == [{"b": 2}, {}]
 
 
 def test_a_time_out_loses_no_outcome(world):
@@ -246,17 +291,17 @@ def test_items_that_failed_by_themselves_stay_in_one_chunk(world):
 
 
 @pytest.mark.parametrize("shape", [("a", False), ("ab", False), ("ab", True)])
-def test_an_outage_quarantines_nothing_and_heals(world, shape):
+def test_an_outage_makes_no_quarantine_final_and_heals(world, shape):
     steps, reduce = shape
     keys = [f"{n:02}" for n in range(30)]
     dag = world(keys, steps, reduce=reduce, chunk_size=4)
     dag.plan = {(steps[-1], "*"): ConnectionError}
     sizes = [len(dag.tick()) for _ in range(12)]
-    assert dag.view().cursor.state.health.outage and not dag.quarantined() and sizes[-1] <= 5
+    assert not any(item.is_final for item in dag.unfinished().values()) and sizes[-1] == 1
     dag.plan = {}
     for _ in range(4):
         dag.tick()
-    assert {history_of(None, dag.view(), key).states[0].outcome for key in keys} == {"succeeded"}
+    assert {dag.outcome(key) for key in keys} == {"succeeded"}
 
 
 @pytest.mark.parametrize("chunk_size", [None, 1, 4])
@@ -267,32 +312,34 @@ def test_an_item_that_never_reaches_what_is_down_does_not_hide_the_outage(world,
     dag.dropped = "y" if steps != "a" else ""
     for _ in range(8):
         dag.tick()
-    assert dag.view().cursor.state.health.outage and not dag.quarantined()
+    assert not any(item.confirmed for item in dag.unfinished().values())
     dag.plan = {}
     for _ in range(4):
         dag.tick()
-    assert {history_of(None, dag.view(), key).states[0].outcome for key in "rstuvwxy"} == {"succeeded"}
+    assert {dag.outcome(key) for key in "rstuvwxy"} == {"succeeded"}
 
 
 @pytest.mark.parametrize("failing", ["a", "b"])
-def test_the_harness_tells_bad_items_from_an_outage_behind_a_filter(failing):
+def test_in_the_harness_only_an_item_that_passed_the_failing_step_confirms_a_failure(failing):
     a = task.per_item(lambda item: None if item["partition_key"] == "z" else 1 / (failing != "a"), task_id="a")
     b = task.per_item(lambda item: 1 / 0, task_id="b")
     with DAG("dag"):
-        b.expand(item=a.expand(item=(sensor := sensor_of("xyz")).output))
+        b.expand(item=a.expand(item=(sensor := sensor_of("xyz", max_attempts=2)).output))
     harness = SensorHarness(sensor)
     for _ in range(8):
         if harness.poke():
             harness.run(a, b)
         harness.advance(3600)
-    assert harness.quarantined == (["x", "y"] if failing == "a" else [])
+    harness.advance(3600)
+    assert bool(harness.poke()) == (failing == "b")  # Only a quarantine that is not final gets a trial.
 
 
-@pytest.mark.parametrize("value", [2**64, [float("nan")], {"name": "a\udc80"}])
+@pytest.mark.parametrize("value", [2**64, [float("nan")], {"name": "a\udc80"}, ["a\0"], {"\\\0": 1}])
 def test_a_value_that_cannot_be_sent_to_airflow_fails_only_its_item(value):
+    text = r"\u0000"
     harness = SensorHarness(sensor_of("ab"))
     harness.poke()
-    assert harness.run(task.per_item(lambda item: value if item["partition_key"] == "a" else 1)) == {"b": 1}
+    assert harness.run(task.per_item(lambda item: value if item["partition_key"] == "a" else text)) == {"b": text}
     assert harness.errors.keys() == {"a"}
 
 
@@ -300,11 +347,11 @@ def test_a_parser_s_error_is_told_by_its_message_and_not_by_its_place(world):
     dag = world("a")
     dag.plan = {("a", "a"): lambda key: ast.literal_eval("{1:")}
     dag.tick()
-    assert "failed with SyntaxError: '{' was never closed" in history_of(None, dag.view(), "a").states[0].why
+    assert "failed with SyntaxError: '{' was never closed" in dag.unfinished()["a"].reason
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_good_items_finish_within_the_bound_and_are_never_charged(world, seed):
+def test_good_items_finish_within_the_bound_and_count_no_attempt(world, seed):
     dice, keys = random.Random(seed), [f"{n:02}" for n in range(20)]
     steps, rule = "abc"[: dice.randint(1, 3)], dice.choice(["all_success", "none_skipped"])
     dag = world(keys, steps, reduce=dice.random() < 0.5, rule=rule, chunk_size=dice.choice([None, 1, 3, 7]))
@@ -316,8 +363,8 @@ def test_good_items_finish_within_the_bound_and_are_never_charged(world, seed):
     bound = 1 if len(steps) + dag.reduce == 1 else 1 + len({step for step, key in dag.plan if key in bad})
     assert all(1 <= dag.calls[step, key] <= bound for step in steps for key in good)
     assert sorted(dag.reduced) == (good if dag.reduce else [])
-    assert {history_of(None, dag.view(), key).states[0].outcome for key in skipped} == {"skipped"}
-    assert dag.quarantined() == sorted(bad)
+    assert {dag.outcome(key) for key in skipped} == {"skipped"}
+    assert sorted(key for key, item in dag.unfinished().items() if item.quarantined_at) == sorted(bad)
 
 
 @task.per_item

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
@@ -26,3 +26,24 @@ def visitor(browser: Browser, url: str, token: str | None = None, **options) -> 
     if token:
         context.add_cookies([{"name": "_token", "value": token, "url": f"{url}/", "httpOnly": True, "sameSite": "Lax"}])
     return context.new_page()
+
+
+@contextlib.contextmanager
+def visits(browser: Browser, url: str, token: Callable[[str], str]) -> Iterator[Callable[..., Page]]:
+    """Give a function that opens a path in a window of 800 px. No script may fail, and no policy may be broken."""
+    pages, errors = [], []
+
+    def visit(path: str, user: str | None = "admin", width: int = 800, **options) -> Page:
+        viewport = {"width": width, "height": 900}
+        pages.append(page := visitor(browser, url, user and token(user), viewport=viewport, **options))
+        page.on("pageerror", lambda error: "/sensors/" in (error.stack or "") and errors.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
+        page.goto(url + path)
+        return page
+
+    try:
+        yield visit
+    finally:
+        for page in pages:
+            page.context.close()
+    assert not errors

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 import requests
 
-from airflow_provider_sensors.store.cursors import PREFIX
+from airflow_provider_sensors.cursor.copying import open_export
 from tests.support.servers import ROOT, until
 
 DAG_FOLDERS = (ROOT / "tests/live/dags", ROOT / "example_dags")
@@ -106,13 +107,19 @@ class Airflow:
     def set_variable(self, key: str, value: Any) -> None:
         self._create("variables", {"key": key, "value": str(value)})
 
+    def sensors(self, method: str, path: str, body: Any = None, **query: Any) -> requests.Response:
+        """Call ``/sensors/api/v1/<path>`` as the admin."""
+        url = f"{self.url}/sensors/api/v1/{path}"
+        return requests.request(method, url, json=body, params=query, headers=self._headers, timeout=60)
+
     def cursor(self, dag_id: str, task_id: str) -> dict[str, Any]:
-        """Return the keys and values of a change sensor's cursor; none if it has no cursor."""
-        rows = self.listed("variables", "variables", variable_key_pattern=PREFIX)
-        values = {row["key"]: json.loads(row["value"]) for row in rows}
-        owners = (value for key, value in values.items() if key.startswith(f"{PREFIX}owner-") and not value["released"])
-        own = next((f"{PREFIX}{o['cursor']}-" for o in owners if (o["dag_id"], o["task_id"]) == (dag_id, task_id)), "?")
-        return {key.removeprefix(own): value for key, value in values.items() if key.startswith(own)}
+        """Return a change sensor's row of the table ``cursors``, from either home. It is empty if there is none."""
+        response = self.sensors("GET", f"sensors/{dag_id}/{task_id}/export")
+        if response.status_code == 409:
+            return {}
+        response.raise_for_status()
+        with open_export(response.content) as cursor:
+            return msgspec.structs.asdict(cursor.state)
 
     def _create(self, path: str, entity: Mapping[str, Any]) -> None:
         action = {"action": "create", "entities": [entity], "action_on_existence": "overwrite"}
@@ -256,4 +263,5 @@ class Run:
 
 def _message(record: Mapping[str, Any]) -> str:
     errors = (f"\n{error['exc_type']}: {error['exc_value']}" for error in record.get("error_detail") or ())
-    return str(record.get("event", "")) + "".join(errors)
+    reason = f" {record['reason']}" if "reason" in record else ""  # Airflow logs why a task skips in this field.
+    return str(record.get("event", "")) + reason + "".join(errors)

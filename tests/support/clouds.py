@@ -12,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import time
+from datetime import UTC, datetime
 from http import HTTPStatus
 from unittest import mock
 
@@ -50,19 +51,26 @@ def gcs_emulator():
 
 
 def _as_gcs(handler):
-    """Add what the emulator lacks: the condition of a delete, and the encoding of a download."""
+    """Add what the emulator lacks: conditions, a download's encoding, a copy's properties, and an edit's time."""
 
     def handle(request, response, storage):
         from gcp_storage_emulator.exceptions import NotFound
 
         with contextlib.suppress(KeyError, NotFound):
             found = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
-            if request.query.get("ifGenerationMatch", [str(found["generation"])]) != [str(found["generation"])]:
+            condition = "ifSourceGenerationMatch" if "dest_object_id" in request.params else "ifGenerationMatch"
+            if request.query.get(condition, [str(found["generation"])]) != [str(found["generation"])]:
                 response.status = HTTPStatus.PRECONDITION_FAILED
                 return
+            if handler.__name__ == "patch":
+                found["updated"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
             if request.query.get("alt") == ["media"] and found.get("contentEncoding"):
                 response["Content-Encoding"] = found["contentEncoding"]
         handler(request, response, storage)
+        with contextlib.suppress(KeyError, NotFound):
+            copy = storage.get_file_obj(request.params["dest_bucket_name"], request.params["dest_object_id"])
+            [key] = request.query.get("destinationKmsKeyName", [None])
+            copy |= {"storageClass": "STANDARD", "kmsKeyName": key} | request.data
 
     return handle
 

@@ -6,22 +6,29 @@ import uuid
 
 import pytest
 
-from airflow_provider_sensors.clients import storage_folders, storage_stores
-from airflow_provider_sensors.clients.storage import FileVersion, Storage
-from airflow_provider_sensors.sources.files.listing import decode_row
-from airflow_provider_sensors.sources.files.local import LocalFolder
+from airflow_provider_sensors.common.storage.client import Storage
+from airflow_provider_sensors.sources.files.folders.local import LocalFolder
+from airflow_provider_sensors.sources.files.folders.remote import RemoteFolder
+from airflow_provider_sensors.sources.files.folders.s3 import S3Folder
 from airflow_provider_sensors.sources.files.patterns import Pattern
-from airflow_provider_sensors.sources.files.remote import RemoteFolder
+from airflow_provider_sensors.sources.files.stores import buckets, disks
 from tests.support.clouds import azure_emulator, gcs_emulator
 from tests.support.s3 import S3Server
 from tests.support.sftp import SftpServer
 
 #: Each call that reads or changes a store.
 STEPS = [
-    *((store, "_call") for store in (storage_stores.S3, storage_stores.Gcs, storage_stores.Azure)),
-    *((store, name) for store in (storage_stores.S3, storage_stores.Gcs) for name in ("get", "put")),
-    *itertools.product((storage_folders.Disk, storage_folders.Sftp), ("stat", "get", "write", "rename", "remove")),
+    *((store, "_call") for store in (buckets.S3, buckets.Gcs, buckets.Azure)),
+    *((store, name) for store in (buckets.S3, buckets.Gcs) for name in ("get", "put")),
+    *itertools.product((disks.Disk, disks.Sftp), ("stat", "get", "write", "rename", "remove")),
 ]
+#: SFTP servers that differ from a plain one in a trait.
+SFTP_TRAITS = {
+    "sftp that copies": {"rename": "copies"},
+    "sftp without rename": {"rename": "refused"},
+    "sftp with bare listings": {"unlisted": ("permissions", "size", "mtime")},
+    "sftp without modes": {"untold": ("permissions",)},
+}
 
 
 class Folder:
@@ -29,7 +36,10 @@ class Folder:
 
     def __init__(self, kind, request):
         name, self._seconds = f"f{uuid.uuid4().hex[:12]}", itertools.count(10**9)
+        traits, kind = SFTP_TRAITS.get(kind, {}), kind.split()[0]
         server = kind == "disk" or request.getfixturevalue(kind)
+        for trait, value in traits.items():
+            setattr(server, trait, value)
         self.root = request.getfixturevalue("tmp_path") / name
         self.storage = Storage(
             {
@@ -70,9 +80,10 @@ class Folder:
         return {str(file.relative_to(self.root)): file.read_bytes() for file in self.root.rglob("*") if file.is_file()}
 
     def listed(self):
-        folder = (LocalFolder if self.storage.is_local else RemoteFolder)(self.storage)
-        files = map(decode_row, folder.listing(Pattern.parse(["**/*", "**/_SUCCESS"])).rows)
-        return {file.name: FileVersion(file.size, file.modified, file.changed, file.tag) for file in files}
+        folder = {"file": LocalFolder, "s3": S3Folder}.get(self.storage.kind, RemoteFolder)(self.storage)
+        return {
+            name: file.version for name, file in folder.listing(Pattern.parse(["**/*", "**/_SUCCESS"])).files.items()
+        }
 
     def upload(self, name, body):
         self.put(name, body)
@@ -84,7 +95,8 @@ class Crash(BaseException):
 
 
 @pytest.fixture
-def folder(request):
+def folder(request, monkeypatch):
+    monkeypatch.setattr(disks, "_CLOCK_TICK", 0)  # The test server's clock ticks at each rename.
     return lambda kind: Folder(kind, request)
 
 

@@ -17,7 +17,7 @@ from airflow_provider_sensors import (
     SqlChangeSensor,
     StatusChangeSensor,
 )
-from airflow_provider_sensors.errors import SourceUnavailable
+from airflow_provider_sensors.common.errors import SourceUnavailable
 from tests.support.pixi import VARIABLES, get_pixi
 from tests.support.sources import write_json
 from tests.support.statuses import Source

@@ -13,18 +13,31 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_sensors import ChangeSensor
-from airflow_provider_sensors.checks.change import ChangeCheck
-from airflow_provider_sensors.checks.host import Host
-from airflow_provider_sensors.ledger import delivering, runs
-from airflow_provider_sensors.ledger.storage import MemoryStore
-from airflow_provider_sensors.sensors.change import keys_of
-from airflow_provider_sensors.sensors.work import work_of
-from airflow_provider_sensors.waiting.wait import Wait
+from airflow_provider_sensors.alerts.policy import Policy
+from airflow_provider_sensors.cursor.model import Item
+from airflow_provider_sensors.cursor.sensor_store import OneCursor
+from airflow_provider_sensors.delivery import delivering, runs
+from airflow_provider_sensors.runtime.change_sensor import keys_of
+from airflow_provider_sensors.runtime.poll.check import ChangeCheck
+from airflow_provider_sensors.runtime.poll.host import Host
+from airflow_provider_sensors.runtime.waiting.wait import Wait
+from airflow_provider_sensors.runtime.work import work_of
 from tests.support.shapes import build, planned
 from tests.support.sources import DictHook
 
 QUIET = SimpleNamespace(info=lambda *_, **__: None, warning=lambda *_, **__: None)
 _FAILED = {"failed", "upstream_failed"}
+
+
+def stored(store, read):
+    """Return what ``read`` finds in the cursor of ``store``."""
+    with store.open() as cursor:
+        return read(cursor)
+
+
+def letters(outcomes):
+    """Spell outcomes in short: "d" for succeeded, and any other by its first letter."""
+    return "".join("d" if each == "succeeded" else each[0] for each in outcomes)
 
 
 class Ran(NamedTuple):
@@ -120,7 +133,11 @@ class Run:
         self.xcoms[name, runs.STARTED][index] = [index, inputs]
         action = next(filter(None, (planned(plan, name, key) for key in keys or "*")), None)
         self.journal.append(Ran(self.number, name, keys, action))
-        if action == "skip":
+        if action == "fail":
+            self.xcoms[name, runs.RAISED][index] = [index, "ValueError: planned", False]
+        elif action == "refuse":
+            self.xcoms[name, runs.RAISED][index] = [index, "AirflowFailException: bad header", True]
+        elif action == "skip":
             self.xcoms[name, runs.SKIPPED_ITSELF][index] = [index, 0]
         elif action == "stop":
             after = self.steps[self.steps.index(step) + 1 :]
@@ -129,7 +146,7 @@ class Run:
             self.xcoms[name, runs.DECISION][index] = {"followed": [f"{step.group}.{action or 'left'}"]}
         elif action is None:
             self.xcoms[name, runs.RESULT][index] = keys
-        return {"fail": "failed", "skip": "skipped", "hang": "running"}.get(action, "success")
+        return {"fail": "failed", "refuse": "failed", "skip": "skipped", "hang": "running"}.get(action, "success")
 
 
 class Airflow(runs.Runs, Host):
@@ -139,12 +156,13 @@ class Airflow(runs.Runs, Host):
 
     def __init__(self, shape, **options):
         self.shape, self.source, self.journal, self.history = shape, {}, [], []
-        self.store, self.runs, self.clock = MemoryStore(), self, 1e9
+        self.store, self.runs, self.clock = OneCursor(), self, 1e9
         with DAG("dag", params={"plan": {}}):
             self.sensor = ChangeSensor(task_id="sensor", hook=DictHook.of(self.source), **options)
             build(shape, self.sensor)
         self.work, self.reason = work_of(self.sensor, self.sensor.done_when), ""
-        self.rules = self.sensor.rules()
+        self.rules, self.alerts = self.sensor.rules(), []
+        self.notifiers = [lambda context: self.alerts.append(context["alert"])]
 
     def now(self):
         return self.clock
@@ -152,9 +170,10 @@ class Airflow(runs.Runs, Host):
     def look(self):
         """Look once, in a new run. Return that run if it got a batch."""
         self.run = delivering.Run("dag", "sensor", str(len(self.history)), self.work)
+        policy = Policy(notifies=True)
         with contextlib.suppress(AirflowSkipException):
-            check = ChangeCheck(self.sensor.hook, self, self.rules, baseline=False, watched=False, log=QUIET)
-            found = Wait().attempt(check.look, QUIET)
+            check = ChangeCheck(self.sensor.hook, self, self.rules, baseline=False, log=QUIET, alerts=policy)
+            found = Wait().attempt(check.poll, QUIET)
             self.reason = found.reason
             if found.done:
                 run = Run(len(self.history), self.shape.steps(), list(map(keys_of, found.value)), self.journal)
@@ -167,6 +186,14 @@ class Airflow(runs.Runs, Host):
         run = self.look()
         self.clock += seconds
         return run and run.execute(plan, **limits)
+
+    def items(self):
+        """Return the unfinished items, as of the last poll."""
+        return {item.key: item for item in stored(self.store, lambda cursor: cursor.select(Item))}
+
+    def quarantined(self):
+        """Return the keys that are quarantined, or are having one more attempt after that."""
+        return {key for key, item in self.items().items() if item.quarantined_at}
 
     def run_state(self, dag_id, run_id):
         return self.history[int(run_id)].state

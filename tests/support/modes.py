@@ -24,14 +24,15 @@ from airflow.sdk import DAG, BaseOperator
 from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException, TaskDeferred
 from airflow.sdk.serde import deserialize, serialize
 
-from airflow_provider_sensors.compat import airflow_api
-from airflow_provider_sensors.ledger import verdict
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.sensors import base
-from airflow_provider_sensors.sensors.change import ChangeSensor, keys_of
+from airflow_provider_sensors.delivery import verdict
+from airflow_provider_sensors.delivery.outcomes import Recorder
+from airflow_provider_sensors.runtime import airflow_api
+from airflow_provider_sensors.runtime import check_sensor as base
+from airflow_provider_sensors.runtime.change_sensor import ChangeSensor, keys_of
+from airflow_provider_sensors.runtime.ownership.owner import open_store
+from airflow_provider_sensors.runtime.waiting.stored import from_text
+from airflow_provider_sensors.runtime.waiting.wait import Wait
 from airflow_provider_sensors.triggers import check  # noqa: F401  Loaded now, and not within a short time-out.
-from airflow_provider_sensors.waiting.stored import from_text
-from airflow_provider_sensors.waiting.wait import Wait
 from tests.support.variables import JsonStore, Stores
 
 MODES = ("poke", "reschedule", "deferred")
@@ -54,7 +55,7 @@ class Api:
 
     def send(self, message):
         end = datetime.fromtimestamp(self.ends.get(message.run_id, time.time()), UTC)
-        return SimpleNamespace(end_date=end, root=[])
+        return SimpleNamespace(end_date=end, root=[], value=[{"run_key": ""}])
 
     def get_dr_count(self, dag_id, run_ids, states):
         return sum(state in states for run_id, state in self.runs.items() if not run_ids or run_id in run_ids)
@@ -77,8 +78,9 @@ class Driver:
     def __init__(self, mode):
         self.mode = mode
         self.stores, self.api, self.dag_id = Stores(), Api(), "dag"
-        #: The first cursor that is used.
-        self.store = self.stores.variables.first
+        self.dag_options = {}
+        #: The sensor of each run.
+        self._sensors = {}
         #: The line of every look, and the arguments of every trigger: with its check decoded, and as printed.
         self.reasons, self.trigger_arguments, self.printed = [], [], []
         self.worker_starts = 0
@@ -103,7 +105,7 @@ class Driver:
         self.run_id = run_id = clear or f"run__{len(self._tries) + 1:03}"
         self._tries[run_id] += 1
         self.api.runs[run_id] = "running"
-        sensor = self._build(make_sensor)
+        sensor = self._sensors[run_id] = self._build(make_sensor)
         tasks = self.api.tasks[run_id] = {sensor.task_id: "running"}
         try:
             with self.airflow(), self._observing(between):
@@ -126,20 +128,32 @@ class Driver:
         for n, slot in enumerate(self.open_runs.pop(run_id)):
             tasks[f"work_{n}"] = "failed" if set(failed) & set([slot] if isinstance(slot, str) else slot) else "success"
         self.api.runs[run_id] = "failed" if "failed" in tasks.values() else "success"
-        with self.airflow():  # As the last task does.
+        with self.cursor(run_id) as cursor:  # As the last task does.
             runs = airflow_api.AirflowRuns()
-            for delivery in (each for each in Cursor(self.store).state.open if each.run_id == run_id):
+            for delivery in [each for each in cursor.open_deliveries if each.run_id == run_id]:
                 found = verdict.of_tasks(delivery, runs, verdict.read_tasks(delivery, runs))
-                verdict.record(delivery, self.store, found.outcomes)
+                Recorder(cursor, runs, time.time()).record_early(delivery, found)
+            cursor.commit()
+
+    @contextlib.contextmanager
+    def store(self, run_id=None):
+        """Give the store of a run's sensor, by default the latest run's."""
+        with self.airflow(), contextlib.closing(open_store(self._sensors[run_id or self.run_id])) as store:
+            yield store
+
+    @contextlib.contextmanager
+    def cursor(self, run_id=None):
+        with self.store(run_id) as store, store.open() as cursor:
+            yield cursor
 
     def delete(self, run_id):
         del self.api.runs[run_id], self.api.tasks[run_id]
         self._tries[run_id] = 0
 
     def _build(self, make_sensor):
-        with DAG(self.dag_id):
+        with DAG(self.dag_id, **self.dag_options):
             sensor = make_sensor(**_OPTIONS[self.mode])
-            for name in vars(sensor).keys() & {"hook", "source_hook"}:
+            for name in vars(sensor).keys() & {"source_hook" if isinstance(sensor, ChangeSensor) else "hook"}:
                 setattr(sensor, name, copy.deepcopy(getattr(sensor, name)))  # Each worker parses the DAG for itself.
             if isinstance(sensor, ChangeSensor):
                 Work.partial(task_id="work").expand(item=sensor.output)
@@ -154,7 +168,6 @@ class Driver:
             map_index=-1,
             try_number=self._tries[run_id],
             max_tries=self.max_tries,
-            get_ti_count=lambda dag_id, task_ids, states: self.api.get_ti_count(dag_id, task_ids, None, states),
         )
         return {"ti": ti, "run_id": run_id, "params": {}, "task_state_store": JsonStore(), **(extra or {})}
 

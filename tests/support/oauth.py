@@ -8,7 +8,7 @@ from tests.support.http import Answer
 
 
 class Authority:
-    """Gives tokens at ``/token``, to a client that sends its id and secret ``by`` "header" or "form"."""
+    """Gives tokens at ``/token``, to a client that sends its id and secret ``by`` one of three ways."""
 
     def __init__(self, server, by="header", life=3600):
         self.by, self.life, self.secret = by, life, f"hunter2 +/:{uuid.uuid4().hex}"
@@ -31,7 +31,11 @@ class Authority:
     def _token(self, request):
         self.forms.append(form := dict(parse_qsl(request.body.decode())))
         basic = base64.b64decode(request.headers.get("Authorization", "").removeprefix("Basic ")).decode()
-        given = {"header": map(unquote, basic.split(":")), "form": map(form.get, ("client_id", "client_secret"))}
+        given = {
+            "header": map(unquote, basic.split(":")),
+            "unencoded header": basic.split(":", 1),
+            "form": map(form.get, ("client_id", "client_secret")),
+        }
         if list(given[self.by]) != ["app", self.secret] or form["grant_type"] != "client_credentials":
             return Answer({"error": "invalid_client", "error_description": self.secret}, 401)
         self.issued.append(token := f"hunter2-{uuid.uuid4().hex}")

@@ -1,46 +1,58 @@
 """A sensor in a harness, as users see it."""
 
-from airflow_provider_sensors.admin.history import KeyHistory, history_of
-from airflow_provider_sensors.admin.keys import STATES, key_states
-from airflow_provider_sensors.admin.preview import Facts, preview
+import copy
+
+from airflow.sdk import DAG
+
+from airflow_provider_sensors.admin.history import history_of
+from airflow_provider_sensors.admin.listing import counts_of, page_of
+from airflow_provider_sensors.admin.models import Filter
+from airflow_provider_sensors.admin.preview import Facts, on_a_copy
 from airflow_provider_sensors.admin.sensor import Sensor
-from airflow_provider_sensors.ledger.storage import MemoryStore
+from airflow_provider_sensors.cursor.directory import Directory
+from airflow_provider_sensors.cursor.homes import InMemory, Owner
+from airflow_provider_sensors.cursor.keys import STATES
+from airflow_provider_sensors.cursor.sensor_store import SensorId, SensorStore
 from airflow_provider_sensors.testing import SensorHarness
 
 
-class CountingStore(MemoryStore):
-    reads = 0
-
-    def get(self, key):
-        self.reads += 1
-        return super().get(key)
-
-    def take_turn(self):
-        """A test is the only user."""
-
-    def confirm(self):
-        """It has one cursor."""
-
-
 class Operated(SensorHarness):
-    def __init__(self, sensor):
-        super().__init__(sensor)
-        self.store = CountingStore()
-
     def seen(self, **facts) -> Sensor:
         facts = {"max_attempts": self.sensor.max_attempts, **facts}
-        return Sensor(dag_id="dag", task_id="sensor", store=self.store, runs=self._runs, **facts)
+        return Sensor(dag_id="dag", task_id="sensor", store=self._owned(), runs=self._runs, **facts)
 
-    def previewed(self, ran_before=False):
-        facts = Facts("dag", "sensor", "asset", "now", "bundle", "file", {}, "preview", ran_before, {})
-        return preview(facts, self.sensor, self.store, self._runs)
+    def _owned(self):
+        """Return a store in which the harness's cursor has an owner, whose DAG is named after the cursor."""
+        plain = self.store
+        own = vars(self).setdefault("_id", SensorId(f"dag_{plain.cursor}", "sensor", f"asset_{plain.cursor}"))
+        store = SensorStore(own, InMemory(), plain.asset, None)
+        store.cursors = Directory([plain.home])
+        if not store.tag:
+            store.cursors.save(Owner(plain.cursor, own.dag_id, own.task_id, own.asset))
+            store.attest(plain.cursor)
+            store.refresh()
+        plain.cursor = store.tag.cursor  # A reset gives a sensor another cursor in the place of a damaged one.
+        store.close()
+        return store
 
-    def told(self, key, **facts) -> KeyHistory:
+    def previewed(self, knows_runs=True):
+        store, task = self._owned(), copy.copy(self.sensor)
+        with DAG(store.sensor.dag_id) as dag:
+            vars(task).update(_dag=dag, task_id="sensor", cursor_asset=store.sensor.asset)
+            dag.task_dict["sensor"] = task
+        facts = Facts(store.sensor, "bundle", "file", {}, "preview")
+        return on_a_copy(facts, task, store, self._runs if knows_runs else None)
+
+    def told(self, key, **facts):
         sensor = self.seen(**facts)
         return sensor.read(lambda view: history_of(sensor, view, key))
 
-    def states(self, *states, **options) -> dict[str, str]:
-        return self.seen().read(lambda view: {r.key: r.state for r in key_states(view, states or STATES, **options)})
+    def page(self, states=STATES, search="", offset=0, limit=50):
+        wanted = Filter(search=search)
+        return self.seen().read(lambda view: page_of(view, counts_of(view, states, wanted), wanted, offset, limit))
+
+    def states(self, *states, search="") -> dict[str, str]:
+        return {row.key: row.state for row in self.page(states or STATES, search, limit=10**9).keys}
 
 
 def names(folder):

@@ -36,7 +36,7 @@ def pokes(function, context=None, **options):
     task = sensor(function, **options)
     wait = task.new_wait()
     with contextlib.closing(task.make_check(context or {})) as check:
-        yield lambda: check.look(wait).value
+        yield lambda: check.poll(wait).value
 
 
 def gone(*pids, within=10):

@@ -29,15 +29,18 @@ class Postgres:
     user = "postgres"
     database = "postgres"
 
-    def __init__(self) -> None:
-        self.port = free_port()
-        self.password = secrets.token_hex(8)
+    def __init__(self, folder: Path | None = None) -> None:
+        """:param folder: A folder to use and keep, with its data."""
+        self.port, self._kept = free_port(), folder
+        is_created = folder and (folder / "password").exists()
+        self.password = (folder / "password").read_text() if is_created else secrets.token_hex(8)
         self.uri = f"postgresql://{self.user}:{self.password}@{self.host}:{self.port}/{self.database}"
 
     def __enter__(self) -> Self:
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         initdb = program("initdb", package="postgresql", also_in=debian).resolve()
-        self._folder = Path(tempfile.mkdtemp(prefix="sensors-postgres-"))
+        self._folder = self._kept or Path(tempfile.mkdtemp(prefix="sensors-postgres-"))
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
         try:
             self._create(initdb)
             self.start()
@@ -49,7 +52,8 @@ class Postgres:
     def __exit__(self, *_: object) -> None:
         if hasattr(self, "_server"):
             self.stop()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if not self._kept:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _create(self, initdb: Path) -> None:
         popen: dict[str, Any] = {"cwd": self._folder}
@@ -61,7 +65,10 @@ class Postgres:
         password.write_text(self.password)
         password.chmod(0o644)
         options = ["--auth=password", "--pwfile=password", "--encoding=UTF8", "--locale=C", "--no-sync"]
-        subprocess.run([initdb, "-D", "data", "-U", self.user, *options], check=True, stdout=subprocess.PIPE, **popen)
+        if not (self._folder / "data").exists():
+            subprocess.run(
+                [initdb, "-D", "data", "-U", self.user, *options], check=True, stdout=subprocess.PIPE, **popen
+            )
         settings = [f"--listen_addresses={self.host}", f"--port={self.port}", "--unix_socket_directories="]
         tuning = ["--fsync=off", "--max_connections=200"]
         command = [initdb.with_name("postgres"), "-D", "data", *settings, *tuning]
@@ -90,3 +97,12 @@ class Postgres:
         with self.connect() as connection:
             cursor = connection.execute(statement, parameters)
             return cursor.fetchall() if cursor.description is not None else []
+
+
+OTHER_CLIENTS = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+
+
+def delete_cursors(server):
+    tables = server.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'change_sensors'")
+    if deletions := [f"DELETE FROM change_sensors.{table}" for (table,) in tables if table != "format"]:
+        server.sql("; ".join(["SET lock_timeout = '10s'", *deletions]))

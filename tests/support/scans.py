@@ -2,20 +2,22 @@
 
 import time
 
-from airflow_provider_sensors.hooks.files import FileRequestHook
-from airflow_provider_sensors.ledger.model import Source
-from airflow_provider_sensors.ledger.snapshot import Snapshot
-from airflow_provider_sensors.ledger.storage import BlobStore, MemoryStore
+from airflow_provider_sensors import FileRequestSensor
+from airflow_provider_sensors.cursor.copying import scratch
+from airflow_provider_sensors.cursor.model import Source
+from airflow_provider_sensors.cursor.snapshot import Snapshot
+from tests.support.sources import hook_of
 
 
 class Stored:
     """One source's snapshot, with no queues around it."""
 
     def __init__(self):
-        self.source, self.storage, self.ahead = Source(1, "label", "kind"), BlobStore(MemoryStore()), 0
+        self.source, self.cursor, self.ahead = Source(1, "label", "kind"), scratch(), 0
 
     def snapshot(self, baseline=False):
-        return Snapshot(self.source, self.storage, baseline, lambda: time.time() + self.ahead)
+        self.cursor.state.baseline = baseline
+        return Snapshot(self.cursor, self.source, lambda: time.time() + self.ahead)
 
     @property
     def rejected(self):
@@ -28,7 +30,7 @@ class Scans(Stored):
         self.arguments, self.last = {"path": str(path), **arguments}, None
 
     def hook(self):
-        return FileRequestHook(**self.arguments)
+        return hook_of(FileRequestSensor, **self.arguments)
 
     @property
     def version(self):

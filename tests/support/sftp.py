@@ -1,13 +1,21 @@
-"""A real SFTP server on loopback that serves one folder, with an Airflow connection for it."""
+"""Real SFTP servers on loopback, for a folder or for a bucket, with Airflow connections for them."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import itertools
 import json
+import os
+import shutil
+import socket
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import asyncssh
+
+from tests.support.servers import Server, free_port, program, until
 
 
 class SftpServer:
@@ -23,6 +31,16 @@ class SftpServer:
         self.user_key = asyncssh.generate_private_key("ssh-ed25519")
         #: How many channels one connection may open.
         self.max_channels = 10
+        #: A rename is "atomic", is "refused", or "copies" the file to a new time and then deletes the original.
+        self.rename = "atomic"
+        #: How many of the next renames fail halfway through their copy.
+        self.broken_renames = 0
+        #: The attributes that a listing leaves out, and those that the answer for one file leaves out.
+        self.unlisted: tuple[str, ...] = ()
+        self.untold: tuple[str, ...] = ()
+        #: No file whose name holds this text is opened, or answered for, while it is set.
+        self.stuck: bytes | None = None
+        self._seconds = itertools.count(15 * 10**8)
 
     def __enter__(self) -> SftpServer:
         asyncssh.set_log_level("WARNING")
@@ -39,10 +57,7 @@ class SftpServer:
 
     def connection(self, password: str | None = "test-password", **extra: object) -> str:
         """Return a connection to this server, as the JSON that ``AIRFLOW_CONN_...`` takes."""
-        place = {"host": "127.0.0.1", "port": self._listener.get_port()}
-        extra = {"host_key": self.host_key.export_public_key().decode(), "look_for_keys": False} | extra
-        extra = {name: value for name, value in extra.items() if value is not None}
-        return json.dumps({"conn_type": "sftp", "login": "tester", "password": password, "extra": extra, **place})
+        return _connection(self._listener.get_port(), self.host_key, password, **extra)
 
     def hang_up(self) -> None:
         async def abort() -> None:
@@ -93,4 +108,67 @@ class _Files(asyncssh.SFTPServer):
         while self._owner.hangs:
             await asyncio.sleep(0.05)
         async for name in super().scandir(path):
+            name.attrs = _without(name.attrs, self._owner.unlisted + self._owner.untold)
             yield name
+
+    def stat(self, path):
+        return _without(asyncssh.SFTPAttrs.from_local(super().stat(path)), self._owner.untold)
+
+    def lstat(self, path):
+        return _without(asyncssh.SFTPAttrs.from_local(super().lstat(path)), self._owner.untold)
+
+    async def open(self, path, flags, attributes):
+        while self._owner.stuck and self._owner.stuck in path:
+            await asyncio.sleep(0.05)
+        return super().open(path, flags, attributes)
+
+    def rename(self, path, target):
+        owner = self._owner
+        if owner.rename == "atomic":
+            return super().rename(path, target)
+        if owner.rename == "refused":
+            raise asyncssh.SFTPOpUnsupported("Renaming is not allowed")
+        copy = shutil.copyfile(self.map_path(path), self.map_path(target))
+        if owner.broken_renames:
+            owner.broken_renames -= 1
+            os.truncate(copy, 1)
+            raise asyncssh.SFTPFailure("The copy was interrupted")
+        os.utime(copy, (next(owner._seconds),) * 2)
+        return self.remove(path)
+
+
+def _without(attributes, names):
+    for name in names:
+        setattr(attributes, name, None)
+    return attributes
+
+
+@contextlib.contextmanager
+def rclone_sftp(endpoint: str, bucket: str, home: Path) -> Iterator[str]:
+    """Run ``rclone serve sftp`` in front of a bucket at an S3 ``endpoint``, and yield a connection to it."""
+    port, key = free_port(), asyncssh.generate_private_key("ssh-ed25519")
+    key.write_private_key(home / "host_key")
+    command = [program("rclone", package="rclone"), "serve", "sftp", f":s3:{bucket}", f"--addr=127.0.0.1:{port}"]
+    command += ["--user=tester", "--pass=test-password", f"--key={home / 'host_key'}", "--dir-cache-time=0s"]
+    command += ["--s3-provider=Other", f"--s3-endpoint={endpoint}", "--s3-region=us-east-1"]
+    command += ["--s3-access-key-id=test-key-id", "--s3-secret-access-key=test-secret-key"]
+    server = Server(command, home / "rclone.log", env={"HOME": str(home), "AWS_EC2_METADATA_DISABLED": "true"})
+
+    def listens() -> bool:
+        server.check()
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    server.start()
+    try:
+        until(listens, "rclone", every=0.05)
+        yield _connection(port, key, "test-password")
+    finally:
+        server.kill()
+
+
+def _connection(port: int, server_key: asyncssh.SSHKey, password: str | None, **extra: object) -> str:
+    extra = {"host_key": server_key.export_public_key().decode(), "look_for_keys": False} | extra
+    extra = {name: value for name, value in extra.items() if value is not None}
+    place = {"host": "127.0.0.1", "port": port}
+    return json.dumps({"conn_type": "sftp", "login": "tester", "password": password, "extra": extra, **place})

@@ -2,7 +2,8 @@
 DAG shapes, drawn from a seed. ``build`` makes one for a real Airflow, and ``tests/support/model.py`` runs its model.
 
 Each step gets a key, and hands it on. A plan says what a step does instead: ``{"a:k1": "fail", "b:*": "skip"}``. It can
-"fail", "skip", "hang" or return "none"; a short-circuit can "stop", and a branch can go "right".
+"fail", "refuse" with ``AirflowFailException``, "skip", "hang" or return "none". A short-circuit can "stop", and a
+branch can go "right".
 """
 
 import random
@@ -10,7 +11,7 @@ import time
 from typing import NamedTuple
 
 from airflow.sdk import get_current_context, task, task_group
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 #: Airflow expands nothing over a task in a mapped group, so a group can only be the last stage.
 TASKS, GROUPS = ("task", "tolerant", "renamed", "cross"), ("group", "branch", "stop")
@@ -71,6 +72,7 @@ CHECKED = {
     "grouped": (Shape(("task", "group")), {"a:x": "none", "b.first:y": "fail"}),
     "branch": (Shape(("branch",), reduce=True), {"a.first:x": "right", "a.first:y": "fail", "a.left:z": "fail"}),
     "stopped": (Shape(("stop",), reduce=True), {"a.first:x": "stop", "a.first:y": "stop"}),
+    "refused": (Shape(("task",)), {"a:x": "refuse", "a:y": "fail"}),
     "gate": (Shape(("group",), reduce=True, gate=True), {"gate:*": "stop"}),
     "empty": (Shape(("task", "task"), reduce=True), {"a:*": "none"}),
 }
@@ -88,6 +90,8 @@ def act(key="*", part=None):
         time.sleep(200)
     if action == "fail":
         raise ValueError(key)
+    if action == "refuse":
+        raise AirflowFailException("bad header")
     if action == "skip":
         raise AirflowSkipException(key)
     return None if action in ("none", "stop") else key
@@ -115,7 +119,7 @@ def build(shape, sensor):
         if gate is not None and name == "a":
             gate >> first
     if shape.reduce:
-        task(act, task_id="reduce")(keys)
+        task(act, task_id="reduce")(keys if shape.stages else sensor.output)
 
 
 def _group(name, stage, keys):

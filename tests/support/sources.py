@@ -4,11 +4,8 @@ import json
 import uuid
 from pathlib import Path
 from typing import ClassVar
-from unittest import mock
 
 from airflow_provider_sensors import ChangeHook, ChangeSensor
-from airflow_provider_sensors.ledger import backup
-from airflow_provider_sensors.ledger.cursor import Cursor
 
 
 class DictHook(ChangeHook):
@@ -66,15 +63,6 @@ def keys(items):
     return [keys(item) if isinstance(item, list) else item["partition_key"] for item in items]
 
 
-def leaked_parts(store):
-    """Return the keys that a copy of the whole cursor does not read."""
-    with mock.patch.object(store, "get", wraps=store.get) as get:
-        backup.export(cursor := Cursor(store))
-        for page in cursor.directory.layout.pages():
-            cursor.storage.get(page.ref)
-    return set(store) - {"last_look", "inbox"} - {call.args[0] for call in get.call_args_list}
-
-
 def sensor_on(source, **settings):
     hook = source if not isinstance(source, dict) else DictHook.of(source)
     return lambda **mode: ChangeSensor(
@@ -89,3 +77,8 @@ def from_look(n, source, entries):
             source.update(entries)
 
     return between
+
+
+def hook_of(sensor_class, **arguments):
+    """Return the hook that a built-in sensor makes from these arguments and its own defaults."""
+    return sensor_class(task_id="sensor", **arguments).source_hook

@@ -43,7 +43,7 @@ def following(hook, **options):
 
 
 def delivered(harness):
-    """Look, finish the run, and return each key's previous and present status."""
+    """PollResult, finish the run, and return each key's previous and present status."""
     items = harness.poke()
     if items:
         harness.finish()

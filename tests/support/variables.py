@@ -2,60 +2,54 @@
 
 import contextlib
 import json
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from types import SimpleNamespace
 from unittest import mock
 
 from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
 from airflow.sdk.execution_time import comms
 
-from airflow_provider_sensors.compat import store
-from airflow_provider_sensors.ledger.storage import MemoryStore
-from airflow_provider_sensors.store.cursors import PREFIX
-
-_OF_CURSOR = re.compile(PREFIX + "([0-9a-f]{12})-(.+)")
+from airflow_provider_sensors.cursor.homes import InMemory
+from airflow_provider_sensors.runtime import airflow_stores as store
 
 
-class JsonStore(MemoryStore):
-    def set(self, key, value, /):
-        super().set(key, json.loads(json.dumps(value)))
+class Crash(BaseException):
+    pass
 
 
-class MemoryVariables:
-    """``first`` is the store of the first cursor that is used, so a test can hold it before the sensor has run."""
+class JsonStore(InMemory):
+    """Keeps only what JSON can carry, counts its calls, and crashes once ``calls_left`` are used up."""
 
-    def __init__(self, first=None):
-        self.first = JsonStore() if first is None else first
-        self.others, self.cursors = JsonStore(), {}
+    def __init__(self, values=()):
+        self.values, self.descriptions, self.calls, self.calls_left = dict(values), {}, Counter(), float("inf")
 
-    def _place(self, name):
-        if not (match := _OF_CURSOR.fullmatch(name)):
-            return self.others, name
-        keys = self.cursors.setdefault(match[1], JsonStore() if self.cursors else self.first)
-        return keys, match[2].replace("-", "/")
+    def _count(self, call):
+        self.calls[call] += 1
+        self.calls_left -= 1
+        if self.calls_left < 0:
+            raise Crash
 
-    def get(self, name, /, *, expected=True):
-        keys, key = self._place(name)
-        return keys.get(key)
+    def get(self, name, /):
+        self._count("get")
+        return super().get(name)
 
-    def set(self, name, value, /):
-        keys, key = self._place(name)
-        keys.set(key, value)
+    def set(self, name, value, description="", /):
+        self._count("set")
+        self.descriptions[name] = description
+        super().set(name, json.loads(json.dumps(value)))
 
     def delete(self, name, /):
-        keys, key = self._place(name)
-        keys.delete(key)
+        self._count("delete")
+        super().delete(name)
 
     def names(self, prefix, /):
-        self._place(prefix)
-        names = [f"{PREFIX}{id}-{key.replace('/', '-')}" for id, keys in self.cursors.items() for key in keys]
-        return sorted(name for name in [*names, *self.others] if name.startswith(prefix))
+        self._count("names")
+        return super().names(prefix)
 
 
 class Stores:
     def __init__(self):
-        self.variables, self.assets = MemoryVariables(), defaultdict(JsonStore)
+        self.variables, self.assets = JsonStore(), defaultdict(JsonStore)
         #: The API server's database fails as it reads a value.
         self.unreadable = False
 
@@ -64,7 +58,7 @@ class Stores:
             case comms.GetVariableKeys():
                 return SimpleNamespace(keys=self.variables.names(message.prefix)[message.offset :][: message.limit])
             case comms.PutVariable():
-                return self.variables.set(message.key, json.loads(message.value))
+                return self.variables.set(message.key, json.loads(message.value), message.description)
             case comms.DeleteVariable():
                 return self.variables.delete(message.key)
         if self.unreadable or (value := self.variables.get(message.key)) is None:

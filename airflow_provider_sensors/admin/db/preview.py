@@ -1,4 +1,9 @@
-"""Gathers what a preview needs from the database, and asks the triggerer for one. No DAG file is imported."""
+"""
+Prepares a preview from Airflow's database, asks the triggerer to make it, and reads the triggerer's answer.
+
+The API and the page use ``ask`` and ``last``, because the API server must not import DAG files. The command line uses
+only ``facts_of``, and makes the preview in its own process.
+"""
 
 from __future__ import annotations
 
@@ -12,83 +17,81 @@ from airflow.models.callback import TriggererCallback
 from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
+from airflow.models.xcom import XComModel
 from airflow.sdk import AsyncCallback
 from sqlalchemy import select
 
+from airflow_provider_sensors.admin import preview_trigger as in_triggerer
 from airflow_provider_sensors.admin.db import catalog
-from airflow_provider_sensors.admin.db.stores import DatabaseVariables
 from airflow_provider_sensors.admin.errors import Refused, Unknown
 from airflow_provider_sensors.admin.models import Preview
 from airflow_provider_sensors.admin.preview import Facts
-from airflow_provider_sensors.admin.sensor import Sensor, steadily
-from airflow_provider_sensors.admin.times import timestamp
-from airflow_provider_sensors.checks.home import HAD_CURSOR
+from airflow_provider_sensors.admin.sensor import Sensor
 from airflow_provider_sensors.compat.cli import dag_run_of
-from airflow_provider_sensors.store.claim import Place
-from airflow_provider_sensors.store.cursors import PREFIX, Owner, digest
-from airflow_provider_sensors.triggers import preview as in_triggerer
+from airflow_provider_sensors.delivery.runs import RESULT
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
+_ENDED_WELL = ("success", "skipped")
+
 
 def facts_of(sensor: Sensor, session: Session, run: str | None = None) -> Facts:
-    """:param run: A run's id or logical date, for the templates. Default: the run that waits, or a new one."""
+    """
+    Gather what a preview needs from Airflow's database.
+
+    :param run: A run's id or logical date, for the templates. By default it is the run in which the sensor waits, or
+        else an unsaved run for the present time.
+    """
     waiting = sensor.run_id if sensor.task_state in catalog.LIVE else None
     run = run or waiting or datetime.now(UTC).isoformat()
     if not run.isprintable() or (dag_run := dag_run_of(sensor.dag_id, run, session)) is None:
         known = session.scalars(select(DagRun.run_id).filter_by(dag_id=sensor.dag_id))
         raise Unknown(f"{run!r} is neither a run of this DAG nor a date.", run, known)
-    succeeded = select(TaskInstance.id).filter_by(dag_id=sensor.dag_id, task_id=sensor.task_id, state="success")
-    files = select(DagModel.dag_id, DagModel.bundle_name, DagModel.relative_fileloc)
-    file_of = {dag_id: (bundle, file or "") for dag_id, bundle, file in session.execute(files)}
-    places: dict[str, dict[str, Place]] = {}
-    for each in catalog.sensors(session):
-        if not each.removed:
-            here = file_of[each.dag_id] == file_of[sensor.dag_id]
-            places.setdefault(each.dag_id, {})[each.task_id] = "this file" if here else "elsewhere"
+    ended = select(TaskInstance.task_id).filter_by(dag_id=sensor.dag_id).where(TaskInstance.state.in_(_ENDED_WELL))
+    result = select(XComModel.run_id).filter_by(dag_id=sensor.dag_id, task_id=sensor.task_id, key=RESULT)
+    own = session.get_one(DagModel, sensor.dag_id)
+    in_file = select(DagModel.dag_id).filter_by(bundle_name=own.bundle_name, relative_fileloc=own.relative_fileloc)
     return Facts(
-        sensor.dag_id,
-        sensor.task_id,
-        sensor.store.asset_name,
-        timestamp(time.time()),
-        *file_of[sensor.dag_id],
-        dag_run=dag_run,
-        # Any other run would be given its batch again.
+        sensor.store.sensor,
+        own.bundle_name,
+        own.relative_fileloc or "",
+        dag_run,
+        # Only the waiting run polls under its own id. Under any other run's id, the poll would repeat an old batch.
         run_id=waiting if waiting and waiting == dag_run["run_id"] else "preview",
-        ran_before=session.scalar(succeeded.limit(1)) is not None or bool(sensor.store.asset.get(HAD_CURSOR)),
-        places=places,
+        delivered_before=session.scalar(result.limit(1)) is not None,
+        ran_before=list(session.scalars(ended.distinct())),
+        sensors=[(each.dag_id, each.task_id) for each in catalog.sensors(session) if not each.removed],
+        in_file=list(session.scalars(in_file)),
     )
 
 
 def ask(sensor: Sensor, session: Session, run: str | None) -> Preview:
-    """The question and then its answer are in one Variable, which is encrypted, as Airflow logs a callback's own."""
+    """
+    Store the question for the triggerer, queue the callback that answers it, and return a pending preview.
+
+    The callback gets only the sensor's id and reads the rest from the stored question, as Airflow logs its arguments.
+    """
     if conf.getboolean("core", "multi_team"):
         raise Refused("With [core] multi_team, the triggerer cannot preview. Use `airflow sensors preview`.")
     if not catalog.is_running("Triggerer", session):
         raise Refused("A preview comes from the triggerer, and none is running.")
-    facts, name = facts_of(sensor, session, run), _variable(sensor)
-    steadily(lambda: facts.settle(sensor))
-    pending = Preview(state="pending", asked_at=facts.asked_at)
-    DatabaseVariables(session).set(name, pending.model_dump() | {"facts": msgspec.to_builtins(facts)})
-    session.add(callback := TriggererCallback(AsyncCallback(in_triggerer.answer, {"variable": name})))
+    facts = facts_of(sensor, session, run)
+    sensor.change(lambda view: None)  # A trigger cannot ask how tasks have ended, so the outcomes are recorded here.
+    pending = Preview(state="pending")
+    question = pending.model_dump() | {"facts": msgspec.to_builtins(facts)}
+    in_triggerer.StoredPreview(sensor.store).write(question)
+    arguments = {"sensor": msgspec.json.encode(facts.sensor).decode(), "asked_at": pending.asked_at}
+    session.add(callback := TriggererCallback(AsyncCallback(in_triggerer.answer, arguments)))
     callback.queue(session=session)
     return pending
 
 
-def last(sensor: Sensor, session: Session) -> Preview | None:
-    if (stored := DatabaseVariables(session).get(_variable(sensor))) is None:
+def last(sensor: Sensor) -> Preview | None:
+    """Return the sensor's stored preview, or None. A preview that has been pending for too long shows as failed."""
+    if (stored := in_triggerer.StoredPreview(sensor.store).read()) is None:
         return None
     found = Preview.model_validate(stored)
-    waited = time.time() - datetime.fromisoformat(found.asked_at).timestamp()
-    if found.state == "pending" and waited > 2 * in_triggerer.MOST_SECONDS:
-        found.state, found.reason = "failed", "The triggerer did not answer. Its log may say why."
+    if found.state == "pending" and time.time() - found.asked_at > 2 * in_triggerer.MOST_SECONDS:
+        found.state, found.reason = "failed", "The triggerer did not answer. Can it reach the cursor? See its log."
     return found
-
-
-def forget(former: Owner, session: Session) -> None:
-    DatabaseVariables(session).delete(_variable(former))
-
-
-def _variable(sensor: Sensor | Owner) -> str:
-    return f"{PREFIX}preview-{digest(sensor.dag_id)}-{digest(sensor.task_id)}"

@@ -1,23 +1,26 @@
-"""Airflow's Variables and an asset's state store, as a process with access to its database sees them."""
+"""
+Gives the API server and the command line the Variables, asset state and connections that a cursor needs.
+
+Tasks and triggers reach the same data through ``runtime/airflow_stores.py``, so both modules must store values in the
+same form. The two classes implement the protocols ``Variables`` and ``KeyValues`` of ``cursor/homes.py``.
+"""
 
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from airflow.configuration import conf
-from airflow.models.asset import AssetModel
+from airflow.configuration import conf, ensure_secrets_loaded
+from airflow.models.connection import Connection
 from airflow.models.crypto import get_fernet
 from airflow.models.dag import DagModel
 from airflow.models.variable import Variable
 from airflow.state import AssetScope, get_state_backend
 from cryptography.fernet import InvalidToken
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 
 from airflow_provider_sensors.admin.errors import Refused
-from airflow_provider_sensors.admin.store import AdminStore
-from airflow_provider_sensors.errors import CursorError
-from airflow_provider_sensors.store.cursors import DESCRIPTION
+from airflow_provider_sensors.common.errors import ConfigurationError, CursorError, DamagedCursor
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -26,34 +29,44 @@ if TYPE_CHECKING:
 _REFERENCE = "__airflow_state_ref__"
 
 
+def team_of(dag_id: str | None) -> str | None:
+    """Return the team of a DAG, or None if it has no team or ``[core] multi_team`` is off."""
+    return DagModel.get_team_name(dag_id) if dag_id and conf.getboolean("core", "multi_team") else None
+
+
 class DatabaseVariables:
     """
-    Reads the table itself, and so asks no secrets backend.
+    Reads and writes Variables in Airflow's own table, and asks no secrets backend.
 
-    :param dag_id: New Variables belong to this DAG's team, as those that its tasks write do.
+    Each write is committed at once, because other writers of the cursor must see it. That commits the request's whole
+    session. A session of its own would not do, since on SQLite it would wait for the request's session.
+
+    :param dag_id: New Variables belong to this DAG's team, like the Variables that its tasks write.
     """
 
     def __init__(self, session: Session, dag_id: str | None = None) -> None:
         self._session, self._dag_id = session, dag_id
 
-    def get(self, name: str, /, *, expected: bool = True) -> Any:
+    def get(self, name: str, /) -> Any:
         row = self._session.execute(select(Variable._val, Variable.is_encrypted).where(Variable.key == name)).first()
         if row is None:
             return None
         try:
             return json.loads(get_fernet().decrypt(row[0].encode()) if row[1] else row[0])
-        except (InvalidToken, RuntimeError) as error:  # Not damage, which a reset would answer by deleting it.
+        # A wrong key is no damage, so a reset must not delete the cursor.
+        except (InvalidToken, RuntimeError) as error:
             raise Refused(f"The Variable {name} cannot be decrypted with this [core] fernet_key.") from error
         except ValueError as error:
-            raise CursorError(f"The cursor is damaged: the Variable {name} has been edited.") from error
+            raise DamagedCursor.because(f"the Variable {name} has been edited") from error
 
-    def set(self, name: str, value: Any, /) -> None:
-        has_teams = conf.getboolean("core", "multi_team")
-        team = DagModel.get_team_name(self._dag_id, session=self._session) if self._dag_id and has_teams else None
-        Variable.set(name, json.dumps(value), DESCRIPTION, team_name=team, session=self._session)
+    def set(self, name: str, value: Any, description: str = "", /) -> None:
+        team = team_of(self._dag_id)
+        Variable.set(name, json.dumps(value), description, team_name=team, session=self._session)
+        self._session.commit()
 
     def delete(self, name: str, /) -> None:
         self._session.execute(delete(Variable).where(Variable.key == name))
+        self._session.commit()
 
     def names(self, prefix: str, /) -> list[str]:
         query = select(Variable.key).where(Variable.key.startswith(prefix, autoescape=True)).order_by(Variable.key)
@@ -91,13 +104,13 @@ def _workers_backend() -> Any:
     return kind() if kind else None
 
 
-class DatabaseStore(AdminStore):
-    def __init__(self, asset_id: int, asset_name: str, dag_id: str, task_id: str, session: Session) -> None:
-        asset = DatabaseAssetStore(asset_id, asset_name, session)
-        super().__init__(DatabaseVariables(session, dag_id), asset, asset_name, dag_id, task_id)
-        self._asset_id, self._session = asset_id, session
-
-    def lock(self) -> None:
-        # An update locks on SQLite too, and holds up no task.
-        row = update(AssetModel).where(AssetModel.id == self._asset_id)
-        self._session.execute(row.values(updated_at=AssetModel.updated_at))
+def get_connection(conn_id: str, dag_id: str | None = None) -> Connection:
+    """Return a connection from this process's secrets backends, as the team of ``dag_id`` would get it."""
+    team = team_of(dag_id)
+    try:
+        for backend in ensure_secrets_loaded():
+            if found := backend.get_connection(conn_id=conn_id, team_name=team):
+                return cast(Connection, found)
+    except InvalidToken as error:
+        raise Refused(f"The connection {conn_id!r} cannot be decrypted with this [core] fernet_key.") from error
+    raise ConfigurationError(f"The connection {conn_id!r} of cursor_conn_id is not defined here.")

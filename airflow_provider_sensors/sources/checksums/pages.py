@@ -1,83 +1,77 @@
-"""A manifest is one answer. Refuses one that may be only the first page of an API's list."""
+"""
+Refuses a web server's response that may be only the first page of a checksum manifest.
+
+``ChecksumDiffSensor`` never follows pages, so it would miss the entries on later pages, or take them for removed. The
+signs of more pages are those of ``common/http/envelope.py``, which ``HttpStatusHook`` uses too. The check is skipped
+with ``next_page=False``, and for a manifest on a disk or in an object store.
+"""
 
 from __future__ import annotations
 
 import codecs
 import contextlib
 import json
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
+import re
+from typing import Any
 
 import msgspec
 
-from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.plain import one_line
+from airflow_provider_sensors.common.errors import ConfigurationError
+from airflow_provider_sensors.common.http.client import Reply
+from airflow_provider_sensors.common.http.envelope import SAYS_MORE, Envelope, Field, why_partial
+from airflow_provider_sensors.common.http.paths import value_at, ways_of
+from airflow_provider_sensors.common.plain import one_line
 from airflow_provider_sensors.sources.checksums.entries import is_checksum
-from airflow_provider_sensors.sources.checksums.formats.reading import JSON, Manifest
-from airflow_provider_sensors.sources.statuses.envelope import Envelope, Field, Kind, reached_limit
-from airflow_provider_sensors.sources.statuses.paths import Way, value_at, ways_of
+from airflow_provider_sensors.sources.checksums.formats.reading import Manifest
 
-if TYPE_CHECKING:
-    from airflow_provider_sensors.clients.http import Reply
-
-#: A stored file or a flat object of more bytes than this is no API's page, and is not gone through a second time.
+#: Larger JSON is not parsed again for signs of more pages, unless ``records`` is set and it is not a static file.
 _LARGEST_PAGE = 1 << 20
-_GEOJSON_MEMBERS = ("name", "crs", "bbox")
+#: These fields of a GeoJSON FeatureCollection describe the data, so they are not signs of more pages.
+_GEOJSON_FIELDS = ("name", "crs", "bbox")
 
 
 def signs_in_headers(reply: Reply) -> list[Field]:
-    return Envelope(None, [()], reply.headers, reply.url).signs(0)
+    """Return the headers that say outright that there are more pages, such as a ``Link`` to the next page."""
+    return Envelope(reply, None, (), {}, 0).fields(*SAYS_MORE)
 
 
-def require_whole(reply: Reply, body: bytes, manifest: Manifest, records: str | None, label: str) -> None:
+def require_whole(reply: Reply, manifest: Manifest, records: str | None, label: str) -> None:
     """
-    Hold an API's JSON to the test of ``HttpStatusHook``.
+    Raise ``ConfigurationError`` if the response may have more pages.
 
-    Files come with all sorts of headers and descriptions, so text or a stored file is refused only for a known sign.
+    In an API's JSON, even an unknown field or header can count as a sign of more pages. In a static file, in text that
+    is not JSON, and in an object of name to checksum, only a known sign counts.
+
+    :param records: The sensor's argument of that name.
+    :param label: The manifest's location, for the message.
     """
-    body = body.removeprefix(codecs.BOM_UTF8)
-    is_json = bool(JSON.match(body))
-    if not (is_json or reply.url.partition("?")[2] or signs_in_headers(reply)):
-        return
+    is_json, entries = manifest.form == "json", manifest.entries
     is_file = not is_json or "Last-Modified" in reply.headers or reply.headers.get("Accept-Ranges") == "bytes"
-    ways = ways_of(records or "@", indexes=True)
     document: Any = None
-    count, is_flat = manifest.text.count(b"\n"), not records and body[:100].lstrip().startswith(b"{")
-    with contextlib.suppress(ValueError, msgspec.DecodeError):  # JSON Lines have nothing beside them.
-        if is_flat and len(body) <= _LARGEST_PAGE:  # What is no entry stands beside the list.
-            members = msgspec.json.decode(body).items()
-            document = {name: each for name, each in members if name.isidentifier() and not is_checksum(str(each))}
-            ways, is_file, count = (), True, count - len(document)
-        elif is_json and records and not (is_file and len(body) > _LARGEST_PAGE):
-            document = _outline(body, ways, whole="?" in records)
-    if lists := [found for way in ways if isinstance(found := value_at(way, document), list)]:
-        count = max(map(len, lists))  # Before a filter.
-    if value_at(("type",), document) == "FeatureCollection":
-        document = {name: each for name, each in document.items() if name not in _GEOJSON_MEMBERS}
-    envelope = Envelope(document, ways, reply.headers, reply.url)
-    doubts = [
-        each for each in envelope.doubts(count) if not is_file or (each.kind is Kind.CURSOR and not each.is_header)
-    ]
-    if signs := envelope.signs(count):
-        what = f"has more pages, by its {signs[0]}"
-    elif doubts:
-        what = f"may have more pages: its {doubts[0]} could say so"
-    elif not envelope.tells_its_end and (limit := reached_limit(parse_qsl(urlsplit(reply.url).query), count)):
-        what = f"may have more pages: it gave as many entries as {limit} allows"
-    else:
-        return
-    raise ConfigurationError(
-        f"{label} {one_line(what, 200)}. If this answer is all that you want, add next_page=False. To read every page, "
-        "use StatusChangeSensor with an HttpStatusHook whose key is the name and whose status is the checksum."
-    )
+    if is_json and (len(reply.body) <= _LARGEST_PAGE or (records and not is_file)):
+        with contextlib.suppress(ValueError, msgspec.DecodeError):  # JSON Lines have nothing beside their records.
+            plain_path = re.fullmatch(r"([\w.]+)(?:\[\*?\][\w.]*)?", records or "")
+            body = reply.body.removeprefix(codecs.BOM_UTF8)
+            document = _without(plain_path[1].split("."), body) if plain_path else json.loads(body)
+    count, path = entries.lines, records or "@"
+    for way in ways_of(path, indexes=True):
+        if isinstance(found := value_at(way, document), list):
+            count = max(count, len(found))  # A filter in ``records`` may have left some records out.
+    if isinstance(document, dict) and not records:  # In an object of name to checksum, any key may be a sign.
+        document = {key: value for key, value in document.items() if key.isidentifier() and not is_checksum(str(value))}
+        count, path, is_file = len(entries.checksums), "", True
+    elif value_at(("type",), document) == "FeatureCollection":
+        document = {key: value for key, value in document.items() if key not in _GEOJSON_FIELDS}
+    if reason := why_partial(reply, count, document, path, is_file):
+        raise ConfigurationError(
+            f"{label} {one_line(reason, 200)}. If this response is all that you want, add next_page=False. To read "
+            "every page, use StatusChangeSensor and HttpStatusHook, with the name as key and the checksum as status."
+        )
 
 
-def _outline(text: bytes | msgspec.Raw, ways: Collection[Way], whole: bool) -> Any:
-    """Decode what stands beside the records, and the records themselves only if ``whole``."""
-    if () in ways and not whole:
+def _without(path: list[str], text: bytes | msgspec.Raw) -> Any:
+    """Load all but the records at the end of ``path``, which may be very large."""
+    if not path:
         return None
-    if whole or not any(isinstance(way[0], str) for way in ways):
-        return json.loads(bytes(text).decode(errors="replace"))
-    members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-    return {name: _outline(raw, [way[1:] for way in ways if way[0] == name], whole) for name, raw in members.items()}
+    fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    return {key: _without(path[1:], raw) if key == path[0] else json.loads(bytes(raw)) for key, raw in fields.items()}

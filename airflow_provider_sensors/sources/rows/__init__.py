@@ -1,1 +1,1 @@
-"""What is particular to the rows of a query."""
+"""The source of ``SqlChangeSensor``: the rows of a query, followed by a watermark column. Start at ``hook.py``."""

@@ -1,190 +1,127 @@
-"""Compares rows with the snapshot. They are sorted by name on disk, as no database can be asked for Python's order."""
+"""
+Compares the rows that ``RowsHook`` has fetched with the snapshot, and records the differences there.
+
+There may be millions of rows, so they wait in a temporary SQLite file and are compared a part at a time. Only
+``put_all`` removes entries, because a read of some rows cannot show that a row has gone. A row whose key is null,
+unusable or not unique is rejected. ``values.py`` explains a row's name and letters.
+"""
 
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
-from itertools import groupby, islice
-from operator import itemgetter
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
-import msgspec
+from more_itertools import constrained_batches, flatten
 from xxhash import xxh3_64_hexdigest as fingerprint
 
-from airflow_provider_sensors.errors import PassingFault
-from airflow_provider_sensors.hooks.change import MAX_DATA_BYTES
-from airflow_provider_sensors.ledger.snapshot import Snapshot
-from airflow_provider_sensors.ledger.table import Record
-from airflow_provider_sensors.sources.rows.keys import KeyBits
-from airflow_provider_sensors.sources.rows.query import MOST_ROWS, Query, Row
+from airflow_provider_sensors.common.errors import PassingFault
+from airflow_provider_sensors.cursor.database import short
+from airflow_provider_sensors.cursor.scan import Record
+from airflow_provider_sensors.cursor.snapshot import Snapshot
+from airflow_provider_sensors.sources.rows.query import Query, Row
 from airflow_provider_sensors.sources.rows.values import UNUSABLE, as_json, key_of, unpacked
 
-_REPEATED = f"{UNUSABLE}several rows have this key"
-_ROWS_AT_ONCE = 32_000
-#: Of the rows that a look queues.
-_MOST_BYTES = 16 << 20
-#: The blob of ``KeyBits``.
-_KEYS = "keys"
-#: Stands for a record that is known to be there, and to differ.
-_UNREAD = Record("earlier")
-
-#: A row, and its steady record.
-Difference = tuple[Row, Record | None]
+#: A row has this in the place of its letters if its key is not unique. The row is then rejected with this reason.
+REPEATED = f"{UNUSABLE}several rows have this key"
+#: The most rows, and the most bytes of rows, that are compared and queued at a time, however many have changed.
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 10_000, 8 << 20
 
 
-class Sorted:
-    """Rows in a temporary file, which has no name and goes when it is closed."""
+class FetchedRows:
+    """Rows in a temporary file, which has no name and is deleted when it is closed."""
 
     def __init__(self, query: Query, rows: Iterable[Row]) -> None:
-        self._columns, self._key, self.later = query.columns, query.key, query.later
+        self.columns, self.key = query.columns, query.key
         self._file = sqlite3.connect("", check_same_thread=False)
+        self.close = self._file.close
         try:
-            self._file.execute("CREATE TABLE rows (name TEXT, letters TEXT, row BLOB)")
-            self.count = self._file.executemany("INSERT INTO rows VALUES (?, ?, ?)", rows).rowcount
+            self._file.create_function("short", 1, short, deterministic=True)
+            self._file.execute("CREATE TABLE rows (name, letters, content)")
+            self._file.executemany("INSERT INTO rows VALUES (?, ?, ?)", rows)
         except BaseException:
             self.close()
             raise
 
-    def close(self) -> None:
-        self._file.close()
-
     def __iter__(self) -> Iterator[Row]:
-        """Yield one row for each name, in order."""
+        """
+        Yield one row for each name, in the order of the snapshot's names, which the source's database cannot give.
+
+        For a name that several rows have, the letters are ``REPEATED``.
+        """
         try:
-            for name, rows in groupby(self._file.execute("SELECT * FROM rows ORDER BY name"), itemgetter(0)):
-                row, *more = islice(rows, 2)
-                yield row if not more or row[1].startswith(UNUSABLE) else (name, _REPEATED, b"")
+            # ``UNUSABLE`` sorts before all letters, so min() keeps the reason why a key is unusable.
+            by_name = "SELECT name, min(letters), content, count(*) FROM rows GROUP BY short(name) ORDER BY short(name)"
+            for name, letters, content, count in self._file.execute(by_name):
+                yield (name, letters, content) if count == 1 or letters.startswith(UNUSABLE) else (name, REPEATED, b"")
         except sqlite3.OperationalError as error:
             raise PassingFault(f"the rows cannot be sorted in a temporary file: {error}") from error
 
-    def read(self, row: Row) -> tuple[dict[str, Any], str | None]:
-        """Return a row's values, and why it cannot be delivered, if so."""
-        if row[1].startswith(UNUSABLE):
-            return {}, row[1].removeprefix(UNUSABLE)
-        if len(row[2]) > MAX_DATA_BYTES:
-            return {}, f"it is larger than {MAX_DATA_BYTES:,} bytes"
-        return unpacked(row[2], self._columns)
+    def put_some(self, snapshot: Snapshot, find_repeated: Callable[[list[Row]], set[str]]) -> None:
+        """
+        Record the changed rows in the snapshot, and remove nothing. Use this if only some of the rows were fetched.
 
-    def put(self, snapshot: Snapshot, row: Row, old: Record | None) -> None:
-        name, (values, problem) = row[0], self.read(row)
-        if name not in snapshot.open and not (problem and old is _UNREAD):  # A rejected row keeps its real digest.
-            snapshot.assume(name, old)
+        :param find_repeated: Returns the names of the rows whose key is not unique in the whole query.
+        """
+        for part in _in_parts(snapshot, self):
+            changed = [row for row in part if _differs(row, snapshot.get(row[0]))]
+            repeated = find_repeated(changed) if changed else set()
+            for name, letters, content in changed:
+                self._put(snapshot, name, REPEATED if name in repeated else letters, content)
+
+    def put_all(self, snapshot: Snapshot) -> None:
+        """
+        Record the changed rows in the snapshot, and remove the missing rows. Use this only if all rows were fetched.
+        """
+        gone: list[str] = []
+        for row in flatten(_in_parts(snapshot, self._differing(snapshot, gone))):
+            self._put(snapshot, *row)
+        snapshot.prefetch(gone)
+        for name in gone:
+            old = snapshot.get(name)
+            key = key_of(name, old.note.decode()) if old and old.note else []
+            snapshot.remove(name, {"row": dict(zip(self.key, as_json(key), strict=False))})
+
+    def _differing(self, snapshot: Snapshot, gone: list[str]) -> Iterator[Row]:
+        """
+        Yield the rows that differ from their records, and add each name that has no row to ``gone``.
+
+        The rows and the records are sorted alike, so one pass merges them. ``gone`` is complete only at the end.
+        """
+        rejected, records = dict(snapshot.open), snapshot.column("fingerprint")
+        record = next(records, None)
+        for row in self:
+            name, _, content = row
+            while record and record[0] != name and short(record[0]) < short(name):
+                gone.append(record[0])
+                record = next(records, None)
+            rejected.pop(name, None)
+            if record != (name, fingerprint(content)):
+                yield row
+            if record and record[0] == name:
+                record = next(records, None)
+        if record:
+            gone.append(record[0])
+        gone += [*(name for name, _ in records), *rejected]
+
+    def _put(self, snapshot: Snapshot, name: str, letters: str, content: bytes) -> None:
+        values, problem = unpacked(letters, content, self.columns)
         if problem:
             snapshot.reject(name, problem)
         else:
-            data = {"row": msgspec.Raw(msgspec.json.encode(values))}  # Far smaller, while many wait to be queued.
-            snapshot.put(name, Record(fingerprint(row[2]), note=row[1].encode()), data)
-
-    def remove(self, snapshot: Snapshot, name: str, old: Record) -> None:
-        if name not in snapshot.open:
-            snapshot.assume(name, old)
-        key = key_of(name, old.note.decode()) if old.note else []
-        snapshot.remove(name, {"row": dict(zip(self._key, map(as_json, key), strict=False))})
+            snapshot.put(name, Record(fingerprint(content), note=letters.encode()), {"row": values})
 
 
-def differing(snapshot: Snapshot, rows: Sorted) -> Iterator[Difference]:
-    """Yield those of some rows that are not as the snapshot has them."""
-    bits = KeyBits(snapshot.load(_KEYS) if rows.later and not snapshot.owed else None)
-    known: list[Row] = []
-
-    def others() -> Iterator[Row]:
-        size = 0
-        for row in rows:
-            # The digest covers the watermark, so one that no row has had before proves a change.
-            if row[0] in rows.later and size < _MOST_BYTES and bits.has(row):
-                known.append(row)
-                size += len(row[2])
-            else:
-                yield row
-
-    for row, old in snapshot.steady.find(others(), itemgetter(0)):
-        if old is None or old.fingerprint != fingerprint(row[2]):
-            yield row, old
-    yield from ((row, _UNREAD) for row in known)
+def _differs(row: Row, record: Record | None) -> bool:
+    return record is None or record.problem is not None or record.fingerprint != fingerprint(row[2])
 
 
-def first_of(snapshot: Snapshot, differences: Iterable[Difference]) -> list[Difference]:
-    """Return as many as a look queues. The snapshot owes the others, and keeps only their digests."""
-    taken, size = list[Difference](), 0
-    for row, old in differences:
-        name, letters, values = row
-        has_room = not snapshot.may_owe or (len(taken) < MOST_ROWS and size < _MOST_BYTES)
-        if has_room or letters.startswith(UNUSABLE) or name in snapshot.open or snapshot.vanished.get(name):
-            taken.append((row, old))
-            size += len(values)
-        else:
-            owed = (old.owed or "modified") if old else "added"
-            snapshot.put_in_bulk(name, Record(fingerprint(values), note=letters.encode(), owed=owed), old)
-    return sorted(taken, key=itemgetter(0))
-
-
-def with_repeats(query: Query, rows: list[Row]) -> set[str]:
-    """Name those of ``rows`` whose key another row has too, however old its watermark."""
-    keys = [key_of(name, letters) for name, letters, _ in rows if not letters.startswith(UNUSABLE)]
-    with closing(Sorted(query, query.with_keys(keys))) as found:
-        return {name for name, letters, _ in found if letters == _REPEATED}
-
-
-def put_some(snapshot: Snapshot, rows: Sorted, changed: list[Difference], repeated: Collection[str] = ()) -> None:
-    for row, old in changed:
-        rows.put(snapshot, (row[0], _REPEATED, b"") if row[0] in repeated else row, old)
-
-
-def put_owed(snapshot: Snapshot, rows: Sorted, owed: dict[str, Record]) -> str:
-    """Put the rows that were read for ``owed``, as far as there is room. Return the last name that had its turn."""
-    size = 0
-    for row in (row for row in rows if row[0] in owed):
-        rows.put(snapshot, row, owed[row[0]])
-        if (size := size + len(row[2])) >= _MOST_BYTES:
-            return row[0]
-    return max(owed)
-
-
-def put_all(snapshot: Snapshot, rows: Sorted, with_owed: bool) -> None:
+def _in_parts(snapshot: Snapshot, rows: Iterable[Row]) -> Iterator[tuple[Row, ...]]:
     """
-    Bring the snapshot in line with all the rows of the query.
+    Yield some rows at a time, with their records prefetched.
 
-    :param with_owed: Take the rows that it owes for changed ones.
+    After each part, the changes that the caller has put into the snapshot are queued, which frees their memory.
     """
-    bits, gone = KeyBits(), list[tuple[str, Record]]()
-    every = bits.noting(rows, rows.count)
-    if snapshot.is_empty and (snapshot.baseline or (snapshot.may_owe and rows.count > MOST_ROWS)):
-        _fill(snapshot, rows, every)
-    else:
-        put_some(snapshot, rows, first_of(snapshot, _merged(snapshot, every, gone, with_owed)))
-    for name, old in gone:
-        rows.remove(snapshot, name, old)
-    snapshot.save(_KEYS, bits.blob())
-
-
-def _merged(
-    snapshot: Snapshot, rows: Iterable[Row], gone: list[tuple[str, Record]], with_owed: bool
-) -> Iterator[Difference]:
-    """Go through all rows beside all records. Yield the rows that differ, and add what has no row to ``gone``."""
-    unseen, stored = dict(snapshot.open), snapshot.steady.items()
-    head = next(stored, None)
-    for row in rows:
-        while head and head[0] < row[0]:
-            gone.append(head)
-            head = next(stored, None)
-        if head and head[0] == row[0]:
-            if head[1].fingerprint != fingerprint(row[2]) or (with_owed and head[1].owed):
-                yield row, head[1]
-            head = next(stored, None)
-        else:
-            unseen.pop(row[0], None)
-            yield row, None
-    gone += [*([head] if head else []), *stored, *unseen.items()]
-
-
-def _fill(snapshot: Snapshot, rows: Sorted, rest: Iterator[Row]) -> None:
-    unusable: list[Row] = []
-    while some := [(name, letters, fingerprint(row)) for name, letters, row in islice(rest, _ROWS_AT_ONCE)]:
-        unusable += [(name, letters, b"") for name, letters, _ in some if letters.startswith(UNUSABLE)]
-        if usable := [each for each in some if not each[1].startswith(UNUSABLE)]:
-            names, letters, fingerprints = map(list, zip(*usable, strict=True))
-            columns = {"name": names, "fingerprint": fingerprints, "note": list(map(str.encode, letters))}
-            snapshot.extend(columns, rows.count)
-    for row in unusable:
-        rows.put(snapshot, row, None)
+    for part in constrained_batches(rows, _BYTES_AT_ONCE, _ROWS_AT_ONCE, lambda row: len(row[2]), strict=False):
+        snapshot.prefetch(row[0] for row in part)
+        yield part
+        snapshot.spill()

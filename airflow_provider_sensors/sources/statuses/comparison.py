@@ -1,4 +1,9 @@
-"""A condition beyond equality, written in the place of a status: ``{">": "{{ dag_run.start_date }}"}``."""
+"""
+Checks and encodes comparisons, such as ``{">=": 200, "<": 300}``, which a sensor may list in place of a status.
+
+A comparison maps operators to operands, and a status must meet all of them. This module evaluates the operators that
+put numbers or ISO 8601 times in order. ``condition.py``, its only caller, evaluates ``!=`` and ``matches``.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +16,18 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from airflow_provider_sensors.sources.statuses.values import decode, encode, shown
-from airflow_provider_sensors.waiting.serializable import is_template
+from airflow_provider_sensors.common.serializable import is_template
+from airflow_provider_sensors.common.values import decode, encode, shown
 
-#: Starts a comparison among encoded statuses. The JSON of each operator and its encoded operand follows.
+#: An encoded comparison starts with this prefix, which no encoded status has. A JSON object of operator to encoded
+#: operand follows.
 PREFIX = "=?"
 ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _OPERATORS = (*ORDERS, "!=", "matches")
 
 
 class Incomparable(Exception):
-    """A status that can never be put in order with an operand. The message says why."""
+    """A status cannot be compared with an operand, as when only one is a number. The message says why."""
 
 
 def check(comparison: Mapping[Any, Any]) -> None:
@@ -29,7 +35,7 @@ def check(comparison: Mapping[Any, Any]) -> None:
     if not comparison or any(name not in _OPERATORS for name in comparison):
         raise ValueError(f"a comparison takes the keys {', '.join(map(repr, _OPERATORS))}")
     for name, operand in comparison.items():
-        if is_template(str(operand)):  # As text, another task's result is one too.
+        if is_template(str(operand)):  # An XComArg, which is another task's result, also prints as a template.
             continue
         if name in ORDERS and _ordered(operand) is None:
             raise ValueError(f"{name!r} takes a number or an ISO 8601 time, not {shown(encode(operand))}")
@@ -50,11 +56,15 @@ def parts(comparison: str) -> dict[str, str]:
 
 
 def in_order(status: str, name: str, operand: str) -> bool:
-    """Compare two numbers or two times by the operator ``name``. Raises ``Incomparable``."""
+    """
+    Compare an encoded status with an encoded operand, by the operator ``name``, which is a key of ``ORDERS``.
+
+    :raises Incomparable: Unless both are numbers or both are times. A status without a digit just gives False.
+    """
     value = decode(status)
     one: Any = _ordered(value)
     other: Any = _ordered(decode(operand))
-    if one is None and not any(map(str.isdigit, str(value))):  # Null, or a word such as "running": not yet.
+    if one is None and not any(map(str.isdigit, str(value))):  # Null or "running" may yet become a number.
         return False
     if type(one) is not type(other):
         why = "both must be numbers, or ISO 8601 times"
@@ -66,7 +76,7 @@ def in_order(status: str, name: str, operand: str) -> bool:
 
 
 def _ordered(value: Any) -> Decimal | datetime | None:
-    """Text counts too, since logs and templates give nothing else."""
+    """Return ``value`` as a number or a time, or else None. Text is parsed, as logs and templates give only text."""
     text = str(value).strip()
     with contextlib.suppress(ArithmeticError):
         return number if (number := Decimal(text)).is_finite() else None

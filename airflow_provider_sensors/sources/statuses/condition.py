@@ -1,4 +1,11 @@
-"""Which statuses a sensor waits for."""
+"""
+Judges a status against the ``target_status``, ``failure_status`` and ``from_status`` of either status sensor.
+
+Those arguments together are the "condition", and the statuses and comparisons in them are "listed". ``Condition`` works
+on encoded statuses (see ``common/values.py``). A status must equal a listed status exactly, except that numbers compare
+by value and a decimal also equals its text. A status that matches nothing but nearly equals a listed status, as "Done"
+does "done", is reported as a problem, because the sensor would otherwise wait for ever.
+"""
 
 from __future__ import annotations
 
@@ -11,29 +18,32 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from airflow_provider_sensors.mapping import is_xcom_arg
+from airflow_provider_sensors.common.values import Unreadable, as_json, decode, encode, shown
+from airflow_provider_sensors.runtime.mapping import is_xcom_arg
 from airflow_provider_sensors.sources.statuses import comparison
-from airflow_provider_sensors.sources.statuses.values import Unreadable, as_json, decode, encode, shown
 
+#: What ``_loose`` takes these words to mean.
 _WORDS: dict[str, object] = {"true": 1, "false": 0, "null": None, "none": None}
 
 
-class Assessment(NamedTuple):
+class Verdict(NamedTuple):
     """What a condition makes of one status."""
 
-    #: It is a ``target_status``, or there is no target.
+    #: The status is a ``target_status``, or there is no target.
     target: bool
+    #: The status is a ``failure_status``.
     failure: bool
-    #: It is a ``from_status``.
+    #: The status is a ``from_status``.
     origin: bool
-    #: Why it cannot be judged: it is unreadable, or all but equal to a listed status.
+    #: Why the status cannot be judged, or None. Such a status is unreadable, nearly equals a listed status, or cannot
+    #: be compared with an operand.
     problem: str | None
-    #: It is all but equal to a ``failure_status``.
+    #: The status is nearly equal to a ``failure_status``.
     near_failure: bool
 
 
 def as_list(statuses: Any) -> list[Any]:
-    """Return an argument that takes one status or several as a list. None lists nothing; ``[None]`` lists null."""
+    """Return an argument that takes one status or several as a list. To list null, write ``[None]``."""
     if statuses is None:
         return []
     several = isinstance(statuses, Collection) and not isinstance(statuses, str | bytes | Mapping)
@@ -42,8 +52,12 @@ def as_list(statuses: Any) -> list[Any]:
     return sorted(statuses, key=repr) if isinstance(statuses, set | frozenset) else list(statuses)
 
 
-def plain_argument(name: str, given: Any) -> Any:
-    """Return an argument's statuses as values that can be stored. Raises ``ValueError`` for what is no status."""
+def plain_argument(given: Any, name: str) -> Any:
+    """
+    Check the argument ``name``, and return its statuses as a list of plain values that can be stored.
+
+    None and another task's result are returned unchanged. Raises ``ValueError`` for a value that cannot be a status.
+    """
     if given is None or is_xcom_arg(given):
         return given
     try:
@@ -65,7 +79,7 @@ def _plain(given: Any, may_compare: bool = True) -> Any:
 
 
 def _encoded(listed: list[Any]) -> list[str]:
-    """Leave out what is yet to come from other tasks."""
+    """Encode listed statuses, and leave out those that are yet to come from other tasks."""
     known = (e for e in listed if not any(map(is_xcom_arg, e.values() if isinstance(e, dict) else [e])))
     return [comparison.encoded(each) if isinstance(each, dict) else encode(each) for each in known]
 
@@ -76,7 +90,7 @@ class Condition:
     def __init__(self, listed: Mapping[str, list[str]]) -> None:
         #: The encoded statuses, by the name of the sensor's argument.
         self.listed = {name: statuses for name, statuses in listed.items() if statuses}
-        #: The same, as plain statuses and as the parts of comparisons.
+        #: The listed statuses again, divided into plain statuses and the parts of comparisons.
         self._equal = {
             name: [each for each in statuses if not each.startswith(comparison.PREFIX)]
             for name, statuses in self.listed.items()
@@ -85,13 +99,14 @@ class Condition:
             name: [comparison.parts(each) for each in statuses if each.startswith(comparison.PREFIX)]
             for name, statuses in self.listed.items()
         }
+        #: Whether a key counts only if it comes from a ``from_status``.
         self.needs_origin = "from_status" in self.listed
         self.judge = functools.lru_cache(maxsize=4096)(self._judge)
 
     @classmethod
     def of(cls, **arguments: Any) -> Condition:
         """Build the condition from a sensor's arguments, leaving out statuses that are yet to come from other tasks."""
-        plain = {name: as_list(plain_argument(name, given)) for name, given in arguments.items()}
+        plain = {name: as_list(plain_argument(given, name)) for name, given in arguments.items()}
         return cls({name: _encoded(listed) for name, listed in plain.items()})
 
     def require_distinct(self) -> None:
@@ -100,33 +115,36 @@ class Condition:
             for status, listed in itertools.product(statuses, others):
                 if _same(status, listed):
                     raise ValueError(f"{shown(status)} is both a {one} and a {other}. List it once.")
-        # A failure_status may meet a comparison, and comes first.
+        # A from_status must not match a comparison in target_status either. A failure_status may, and the failure then
+        # wins.
         for status in self._equal.get("from_status", ()):
             if "target_status" in self.listed and self.judge(status).target:
                 raise ValueError(f"{shown(status)} is both a target_status and a from_status. List it once.")
 
     def entered(self, before: str | None, after: str) -> bool:
-        """Say whether a key that went from ``before`` to ``after`` has reached the target in the way asked for."""
+        """
+        Say whether a key that went from ``before`` to ``after`` has entered the target. None stands for a new key.
+
+        A move from one target status to another counts too. With ``from_status``, ``before`` must match that argument.
+        """
         if before == after or not self.judge(after).target:
             return False
         return not self.needs_origin or (before is not None and self.judge(before).origin)
 
-    def selects(self, statuses: Iterable[str]) -> bool:
-        """Say whether a filter on the target could have given ``statuses``."""
+    def may_be_filtered_on_target(self, statuses: Iterable[str]) -> bool:
+        """
+        Say whether there is a target, and each of ``statuses`` is in it or cannot be judged.
+
+        The source may then be filtering on the target, as a query with ``WHERE state = 'paid'`` does.
+        """
         return "target_status" in self.listed and all(each.target or each.problem for each in map(self.judge, statuses))
 
-    def doubt(self, statuses: Iterable[str]) -> str:
-        """Point out a list of the condition whose type none of ``statuses`` has, or return the empty text."""
-        found = {_kind(status) for status in statuses} - {None}
-        for name, listed in self._equal.items():
-            wanted = {_kind(status) for status in listed} - {None}
-            if found and wanted and not found & wanted and not any(self._compared.values()):
-                gives, lists = (" and ".join(sorted(map(str, kinds))) for kinds in (found, wanted))
-                return f"the types differ: the source gives {gives}, and {name} lists {lists}"
-        return ""
-
     def missed(self, statuses: Collection[str]) -> str:
-        """Name a few of ``statuses`` if none is a target, which may be spelled otherwise, or return the empty text."""
+        """
+        Return a note for the log that names a few of ``statuses`` if none is a target, or else return "".
+
+        The note helps the user to see that the target is misspelt or of the wrong type.
+        """
         if not statuses or any(self.judge(status).target for status in statuses):
             return ""
         return f"waiting for {self}, and saw {', '.join(map(shown, sorted(statuses)[:5]))}"
@@ -135,9 +153,9 @@ class Condition:
         target, origin = (" or ".join(map(_shown, self.listed.get(n, ()))) for n in ("target_status", "from_status"))
         return f"{target} coming from {origin}" if origin else target
 
-    def _judge(self, status: str) -> Assessment:
+    def _judge(self, status: str) -> Verdict:
         names = {name for name, listed in self._equal.items() if any(_same(status, each) for each in listed)}
-        failures = () if names else self._equal.get("failure_status", ())
+        failure_statuses = () if names else self._equal.get("failure_status", ())
         problem = None if names else self._problem(status)
         for name, comparisons in () if problem else self._compared.items():
             try:
@@ -145,12 +163,12 @@ class Condition:
                     names.add(name)
             except comparison.Incomparable as error:
                 problem = str(error)
-        return Assessment(
+        return Verdict(
             target="target_status" in names or "target_status" not in self.listed,
             failure="failure_status" in names,
             origin="from_status" in names,
             problem=None if names else problem,
-            near_failure=any(_slight_difference(decode(status), decode(each)) for each in failures),
+            near_failure=any(_slight_difference(decode(status), decode(each)) for each in failure_statuses),
         )
 
     def _problem(self, status: str) -> str | None:
@@ -168,6 +186,7 @@ class Condition:
 
 
 def _holds(status: str, name: str, operand: str) -> bool:
+    """Say whether ``status`` meets one part of a comparison, which has the operator ``name``."""
     if name == "matches":
         return isinstance(text := as_json(status), str) and re.fullmatch(decode(operand), text) is not None
     if name != "!=":
@@ -184,18 +203,15 @@ def _shown(listed: str) -> str:
 
 
 def _same(one: str, other: str) -> bool:
-    """Numbers compare by value, and a decimal also equals the text that stands for it in an item."""
+    """Say whether two encoded statuses are equal. Numbers compare by value, and a decimal also equals its text."""
     if one == other or (isinstance(as_json(one), str) and as_json(one) == as_json(other)):
         return True
-    return _kind(one) == _kind(other) == "numbers" and _loose(decode(one)) == _loose(decode(other))
-
-
-def _kind(status: str) -> str | None:
-    kinds = {str: "text", bool: "booleans", int: "numbers", float: "numbers", Decimal: "numbers"}
-    return kinds.get(type(decode(status)))
+    values = decode(one), decode(other)
+    return all(type(value) in (int, float, Decimal) for value in values) and len(set(map(_loose, values))) == 1
 
 
 def _slight_difference(one: Any, other: Any) -> str | None:
+    """Say in what two unequal statuses differ, if they differ so little that a mistake is likely."""
     if not (isinstance(one, str) and isinstance(other, str)):
         return "type" if _loose(one) == _loose(other) else None
     if one.strip() == other.strip():

@@ -1,67 +1,56 @@
-"""One read of a source, as two columns. The usual read runs no Python code for each key."""
+"""
+Defines ``StatusTable``, which is what ``StatusHook.read()`` gives both sensors: each key's present status.
+
+Keys are text, and statuses are encoded (see ``common/values.py``). An unusable key, or a key with two different
+statuses, gets an unreadable status and does not fail the read. An empty table says that the source has no keys, whereas
+``PENDING`` says that nothing is known about the keys.
+"""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
+from airflow_provider_sensors.common.errors import ConfigurationError
+from airflow_provider_sensors.common.plain import xcom_problem
+from airflow_provider_sensors.common.values import MAX_KEYS, MAX_LENGTH, SINGLE, Unreadable, encode, encode_entry
 
-from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.plain import xcom_problem
-from airflow_provider_sensors.sources.statuses.values import (
-    MAX_KEYS,
-    MAX_LENGTH,
-    SINGLE,
-    Unreadable,
-    encode,
-    encode_entry,
-)
-
-#: No status yet. Unlike any other empty mapping, it does not say that the keys seen so far are gone.
+#: ``get_status()`` returns this object if the source cannot tell yet, as while a SQL table does not exist. Any other
+#: empty mapping tells ``StatusChangeSensor`` that the keys seen so far are gone.
 NOT_YET: Mapping[Any, Any] = MappingProxyType({})
 _TWICE = Unreadable("the source lists this key more than once, with different statuses")
-_NUMBERS = list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]]
-_TEXTS = list[Annotated[str, msgspec.Meta(max_length=MAX_LENGTH)]]
 
 
 class StatusTable(NamedTuple):
-    """Keys, and their encoded statuses. A key may stand in it more than once."""
-
-    #: All text or all whole numbers, which become text only where they are needed.
-    keys: list[Any]
-    statuses: list[str]
-    #: The source gave one status, and no keys.
+    #: The encoded status of each key.
+    statuses: dict[str, str]
+    #: Whether the source gave one status, and no keys.
     single: bool = False
 
     @classmethod
     def of(cls, keys: list[Any], statuses: list[Any]) -> StatusTable:
         require_few(len(keys))
-        if _are_plain(keys):
-            return cls(keys, _encoded(statuses))
+        # Encoding each entry by itself takes seconds for a million rows, so the usual columns are encoded whole.
+        if set(map(type, keys)) <= {int, str} and set(map(type, statuses)) <= {int, str, type(None)}:
+            texts = list(map(str, keys))
+            if max(map(len, texts), default=0) <= MAX_LENGTH and not xcom_problem("".join(texts)):
+                encoded = {status: encode(status) for status in set(statuses)}
+                return cls(by_key(texts, list(map(encoded.get, statuses)), encode(_TWICE)))
         entries = list(map(encode_entry, keys, statuses))
-        return cls([key for key, _ in entries], [status for _, status in entries])
+        return cls(by_key([key for key, _ in entries], [status for _, status in entries], encode(_TWICE)))
 
     @classmethod
     def of_one(cls, status: Any) -> StatusTable:
-        return cls([SINGLE], [encode(status)], single=True)
-
-    def with_text_keys(self) -> StatusTable:
-        if not self.keys or type(self.keys[0]) is not int:
-            return self
-        return self._replace(keys=msgspec.json.encode(self.keys)[1:-1].decode().split(","))  # A third of str's time.
-
-    def mapping(self) -> dict[Any, str]:
-        return by_key(self.keys, self.statuses, encode(_TWICE))
+        return cls({SINGLE: encode(status)}, single=True)
 
 
-#: The table of ``NOT_YET``.
-PENDING = StatusTable([], [])
+#: ``read()`` returns this object for ``NOT_YET``. It equals any empty table, so test for it with ``is``.
+PENDING = StatusTable({})
 
 
 def require_few(keys: int) -> None:
+    """Raise ``ConfigurationError`` if a source has more than ``MAX_KEYS`` keys."""
     if keys > MAX_KEYS:
         raise ConfigurationError(
             f"The source has more than {MAX_KEYS:,} keys. Select fewer, or split it among sensors."
@@ -69,30 +58,8 @@ def require_few(keys: int) -> None:
 
 
 def by_key(keys: Sequence[Any], statuses: Sequence[Any], twice: object = _TWICE) -> dict[Any, Any]:
-    """Return the columns as a mapping, in which a key that has different statuses is unreadable."""
+    """Return two columns as a mapping. A key that is listed with different statuses has ``twice`` as its status."""
     found = dict(zip(keys, statuses, strict=True))
     if len(found) < len(keys):
         found.update({key: twice for key, status in zip(keys, statuses, strict=True) if status != found[key]})
     return found
-
-
-def _are_plain(keys: list[Any]) -> bool:
-    if not keys or (kind := type(keys[0])) not in (int, str):
-        return not keys
-    try:
-        msgspec.convert(keys, _NUMBERS if kind is int else _TEXTS)
-    except (msgspec.ValidationError, UnicodeError):
-        return False
-    joined = "" if kind is int else "".join(keys)
-    return (joined.isascii() and "\0" not in joined) or not xcom_problem(joined)
-
-
-def _encoded(statuses: list[Any]) -> list[str]:
-    # Each different status is encoded once, unless a look-up table would take 1, 1.0 and True for the same one.
-    with contextlib.suppress(TypeError):
-        texts = {status: encode(status) for status in set(statuses)}
-        if all(status is text for status, text in texts.items()):
-            return statuses
-        if (kinds := set(map(type, statuses)) - {str, type(None)}) <= {int} or kinds == {bool}:
-            return list(map(texts.__getitem__, statuses))
-    return list(map(encode, statuses))

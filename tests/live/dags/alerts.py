@@ -33,7 +33,7 @@ with DAG("alerts_files", schedule=[files := Asset("alerts_files")], max_active_r
 
     @task
     def work(item):
-        assert (HOME / "mended").exists()
+        assert (HOME / "fixed").exists()
 
     work.expand(item=FileRequestSensor(path=HOME / "inbox", asset=files, max_attempts=1, **common).output)
 

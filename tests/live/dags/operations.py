@@ -1,4 +1,4 @@
-"""Sensors that would not look again for an hour, unless a user's command wakes them."""
+"""Sensors that would not poll again for an hour, unless a user's command wakes them."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ with DAG("ops_page", params={"folder": ""}):
 
     @task
     def process(item):
-        assert item["request"]["good"] or Path(item["path"]).with_name("mended").exists()
+        assert item["request"]["good"] or Path(item["path"]).with_name("fixed").exists()
 
     requests = FileRequestSensor(
         task_id="sense", path="{{ params.folder }}", settle_time=0, max_attempts=1, deferrable=True, poke_interval=3600
@@ -43,7 +43,7 @@ with DAG("ops_page", params={"folder": ""}):
     process.expand(item=requests.output)
 
 with DAG("ops_api", params={"folder": ""}):
-    # Under a minute, redelivery_delay also shortens the time for which a failed key is held.
+    # Under a minute, redelivery_delay also shortens a failed key's grace period.
     requests = FileRequestSensor(
         task_id="sense", path="{{ params.folder }}", settle_time=0, max_attempts=1, redelivery_delay=0
     )

@@ -40,20 +40,22 @@ class Scene:
 
     def work(self, step, key):
         """Do one step for one key, as the orders say. The journal gets it only if it ends well."""
-        from airflow.sdk.exceptions import AirflowSkipException
+        from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
         deadline = time.monotonic() + 300
         while self.has(f"hang {step} {key}") and time.monotonic() < deadline:
             time.sleep(0.2)
         if self.has(f"fail {step} {key}"):
             raise ValueError(f"{step} fails for {key}")
+        if self.has(f"refuse {step} {key}"):
+            raise AirflowFailException("bad header")
         if self.has(f"skip {step} {key}"):
             raise AirflowSkipException
         self.note(f"{step} {key}")
 
     def crash_before_second_run(self, context):
         """As a sensor's ``pre_execute``: once, kill its process after it has started the first run of a batch."""
-        from airflow_provider_sensors.compat import airflow_api
+        from airflow_provider_sensors.runtime import airflow_api
 
         start_run, started = airflow_api.start_run, []
 

@@ -1,17 +1,14 @@
-"""The diff that skips unchanged lines, against a plain dictionary of everything."""
+"""Random edits of a manifest, against a plain dictionary of everything."""
 
 import json
 import random
 
 import pytest
 
-from airflow_provider_sensors.errors import CursorError
-from airflow_provider_sensors.ledger import outline, table
-from airflow_provider_sensors.ledger.intake import Intake
-from airflow_provider_sensors.sources.checksums import diff, last_text
-from airflow_provider_sensors.sources.checksums.formats.reading import Manifest, Options, read
-from airflow_provider_sensors.sources.checksums.last_text import LastText
-from airflow_provider_sensors.sources.checksums.partitions import Partitioner
+from airflow_provider_sensors.common.partitions import Partitioner
+from airflow_provider_sensors.delivery.intake import Intake
+from airflow_provider_sensors.sources.checksums import diff
+from tests.sources.checksums.test_reading import listing
 from tests.support.scans import Stored
 
 WRITERS = [
@@ -50,14 +47,7 @@ def edit(rng, rows):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_it_agrees_with_a_dictionary(seed, monkeypatch):
-    monkeypatch.setattr(last_text, "_part_size", lambda text: 997)
-    monkeypatch.setattr(last_text, "_PATCH_SHARE", 3)
-    monkeypatch.setattr(last_text, "_RECENT_BYTES", 300)
-    monkeypatch.setattr(last_text, "_FEW_PARTS", 4 if seed % 5 else 99)
-    monkeypatch.setattr(outline, "RANGE_NAMES", 8)
-    monkeypatch.setattr(table, "RECENT", 4)
-    monkeypatch.setattr(diff, "_MAX_REPEATED", 3 if seed % 3 else 2000)
+def test_it_agrees_with_a_dictionary(seed):
     rng, keyed = random.Random(seed), seed % 2
     rows, write = [(f"t {n}", f"{n:032x}") for n in range(200)], WRITERS[seed // 2 % 4]
     known, stored = {}, Stored()
@@ -71,10 +61,10 @@ def test_it_agrees_with_a_dictionary(seed, monkeypatch):
         now = {name: min(sums) if len(sums) == 1 else known.get(name) for name, sums in said.items()}
         now = {name: sum_ for name, sum_ in now.items() if sum_}
 
-        manifest = read(write(rows).encode(), Options(1 << 20))
+        entries = listing(write(rows))
         snapshot, intake = stored.snapshot(), Intake(1, 0)
-        old = LastText.load(snapshot.load, like=manifest.text)
-        diff.Diff(snapshot, old, manifest, Partitioner(key_of) if keyed else None, rng.random() < 0.05).apply()
+        names, _ = diff.compare(snapshot, entries, rekey=rng.random() < 0.05)
+        diff.update(snapshot, entries, names, Partitioner(key_of) if keyed else None)
         for change in snapshot.changes:
             intake.add(change)
         intake.remove(snapshot, snapshot.lost.items())
@@ -84,41 +74,8 @@ def test_it_agrees_with_a_dictionary(seed, monkeypatch):
         expected = {(n, known.get(n), now.get(n)) for n in {*known, *now} if known.get(n) != now.get(n)}
         assert {(e.name, e.before, e.after) for item in intake.items.values() for e in item.entries} == expected
         saved = stored.snapshot()
-        assert (LastText.load(saved.load).text, saved.tracked(), saved.total) == (manifest.text, now, len(now))
-        used = {f"patch/{each.number}" for each in LastText.load(saved.load).sections if each.number}
-        assert {name for name in stored.source.blobs if name.startswith("patch/")} == used
+        assert (saved.tracked(), saved.total) == (now, len(now))
         assert set(stored.rejected) & set(said) == {name for name in said if len(said[name]) > 1}
         for key, item in intake.items.items() if keyed else ():
             assert (item.existed, item.remains) == (key in map(key_of, known), key in map(key_of, now))
         known = now
-
-
-def test_a_few_changes_read_only_their_parts_of_the_base(monkeypatch):
-    monkeypatch.setattr(last_text, "_part_size", lambda text: 20_000)
-    rows, stored, text, asked = [f"{n:032x}  t{n:05}\n" for n in range(10_000)], Stored(), b"", []
-    for at in (0, 750, 9750, 5250, 751):
-        rows.insert(at, f"{at:032x}  new {at}\n")
-        manifest, snapshot = read("".join(rows).encode(), Options(1 << 20)), stored.snapshot()
-        asked.clear()
-        old = LastText.load(lambda name, load=snapshot.load: asked.append(name) or load(name), like=manifest.text)
-        assert old.text == text
-        assert {int(name[5:]) for name in asked if "base" in name} <= {at * 41 // 20_000}
-        diff.Diff(snapshot, old, manifest, None, False).apply()
-        snapshot.flush()
-        text = manifest.text
-
-
-def test_changes_all_over_read_the_base_at_once():
-    text = b"".join(b"%032x  t%05d\n" % (n * 3**50 % 2**128, n) for n in range(60_000))
-    blobs, asked = LastText().followed_by(Manifest("sums", text), None, set(), {}.get), []
-    old = LastText.load(lambda name: asked.append(name) or blobs.get(name), like=text.replace(b"00\n", b"xx\n"))
-    assert (old.text, asked) == (text, ["lines", "base/whole"])
-
-
-def test_no_part_of_the_text_may_be_missing():
-    text = b"".join(b"%032x  t%05d\n" % (n, n) for n in range(60_000))
-    blobs = LastText().followed_by(Manifest("sums", text), None, set(), {}.get)
-    assert LastText.load(blobs.get).text == text
-    for part in ("base/0", "base/1"):
-        with pytest.raises(CursorError, match="missing"):
-            LastText.load({**blobs, part: None, "base/whole": None}.get)

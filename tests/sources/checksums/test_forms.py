@@ -12,10 +12,8 @@ import textwrap
 import pytest
 
 from airflow_provider_sensors import ChecksumDiffSensor
-from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.sources.checksums.formats import lines
+from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.sources.checksums.formats.forms import FORMS
-from airflow_provider_sensors.sources.checksums.formats.reading import Options, read
 from tests.sources.checksums.test_reading import CLEAN, MD5, SAVED, A, B, listing
 
 S, T = "e5" * 64, "f6" * 64
@@ -100,9 +98,9 @@ def test_random_entries_are_read_exactly_or_refused(form):
         except ConfigurationError:
             refused += 1
         else:
-            assert (found.good, found.problems) == (entries, {}), text
+            assert (found.checksums, found.problems) == (entries, {}), text
         found = listing(body, file_name=file_name, format=form.split()[0])
-        assert (found.good, found.problems) == (entries, {}), text
+        assert (found.checksums, found.problems) == (entries, {}), text
     assert refused < 40
 
 
@@ -128,8 +126,8 @@ def test_damage_is_refused_or_rejected_and_never_passed_over(form):
             found = listing(text, file_name=file_name)
         except REFUSALS:
             continue
-        assert found.good.items() <= entries.items(), written[at]
-        assert entries.keys() <= {*found.good, *found.problems}, written[at]
+        assert found.checksums.items() <= entries.items(), written[at]
+        assert entries.keys() <= {*found.checksums, *found.problems}, written[at]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +136,6 @@ def test_damage_is_refused_or_rejected_and_never_passed_over(form):
         (f"big.bin,{MD5}-12\nsmall.txt,{MD5}\n", {"big.bin": f"{MD5}-12", "small.txt": MD5}),
         (f"run\tfastq_md5\nr1\t{A};{B}\nr2\t{A};{B}\nr3\t{A}\n", {"r1": f"{A};{B}", "r2": f"{A};{B}", "r3": A}),
         (f"run,fastq_md5\nr1,{A};{B}\n", {"r1": f"{A};{B}"}),
-        (f"name,commit,file_sha1_hex\nx,{A},{MD5}\n", {"x": MD5}),
         (f"who,sha,what\nme,{A},x.edf\n", {"x.edf": A}),
         (f"run\tfastq_md5\nr0\t\nr1\t{A};{B};\nr2\t;{A}\n", {"r1": f"{A};{B};", "r2": f";{A}"}),
         (f"File   SHA256\na.tgz  {A}\n", {"a.tgz": A}),
@@ -155,7 +152,9 @@ def test_damage_is_refused_or_rejected_and_never_passed_over(form):
         (f"a b:    MD5 = {groups(MD5, 2)}\na b: SHA256 = {groups(A)}\n", {"a b": A}),
         (f'"north tile.tif" {A}\nsouth\\ tile.tif {B}\n', {"north tile.tif": A, "south tile.tif": B}),
         (f"sub\\a.tif {A}\nit's.tif {B}\n", {"sub\\a.tif": A, "it's.tif": B}),
-        (f"{A}  data/100%25.txt\n{B}  data/a%0Ab%20c \n", {"data/100%.txt": A, "data/a\nb%20c ": B}),
+        (f'"file" "checksum" "output"\n"a b.md" "{MD5}" "site/a b.md"\n', {"a b.md": MD5}),
+        ("#1.mp3 0A1B2C3D\n# made 0A1B2C3E\n;old.mp3 0A1B2C3F\n", {"#1.mp3": "0a1b2c3d"}),
+        (f"{MD5}{' ' * 34}a\n{A}  b\n", {"a": MD5, "b": A}),
         (f"{A}  100%25.txt\n{B}  ends \n{A}   starts\n", {"100%25.txt": A, "ends ": B, " starts": A}),
         ("04211   120 one.fa.gz\n00060     1 two b\n", {"one.fa.gz": "04211", "two b": "00060"}),
         ("2418082923 2 one.tgz\n29209860 3 2024 b.pdf\n", {"one.tgz": "2418082923", "2024 b.pdf": "29209860"}),
@@ -182,36 +181,39 @@ def test_damage_is_refused_or_rejected_and_never_passed_over(form):
 )
 def test_forms_as_they_are_published(text, entries):
     found = listing(text, file_name="one.tgz.sha256")
-    assert (found.good, found.problems) == (entries, {})
+    assert (found.checksums, found.problems) == (entries, {})
+
+
+def test_only_a_manifest_with_the_name_of_a_bag_is_decoded():
+    text = f"{A}  data/100%25.txt\n{B}  data/a%0Ab%20c \n"
+    assert listing(text, file_name="manifest-sha256.txt").checksums == {"data/100%.txt": A, "data/a\nb%20c ": B}
+    assert listing(text, file_name="SHA256SUMS").checksums == {"data/100%25.txt": A, "data/a%0Ab%20c ": B}
 
 
 def test_a_mode_of_shasum_is_no_part_of_a_name():
-    assert listing(f"{A} Uone\n{B} ^two\n", format="shasum").good == {"one": A, "two": B}
+    assert listing(f"{A} Uone\n{B} ^two\n", format="shasum").checksums == {"one": A, "two": B}
 
 
 def test_json_lines_take_fields():
     text = "".join(json.dumps({"of": {"n": name}, "s": checksum}) + "\n" for name, checksum in CLEAN.items())
-    assert listing(text, name_field="of.n", checksum_field="s").good == CLEAN
+    assert listing(text, name_field="of.n", checksum_field="s").checksums == CLEAN
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        *("{1} 12 {0}", "{1}  12  {0}", " {1}     12 {0}", "{1}  {0} 12", "{0} 12 {1}", "12 {0} {1}", "12\t{0} {1}"),
+        *("{1} 12 {0}", "{1}  12  {0}", " {1}     12 {0}", "{1}  {0}  12", "{0} 12 {1}", "12 {0} {1}", "12\t{0} {1}"),
         *("   123456789  {0}  {1}", "{1} 12\t{0}", "{1} 2024-05-01 {0}", "{0} (12 MB) {1}", "{0} {1} 12", "{0}={1}"),
-        *("{1}  12 {0}", "{1} *12 {0}", "{1}  2024-05-01 {0}", "{1}  `{0}`", "`{0}` {1}", "`{0}`: {1}"),
-        *("SHA256 {0} {1}", "{1}  {0} (sha256)", "- {0}: {1}", '"{0}" => "{1}"', "{1}  {0}  https://example.org/x"),
+        *("{1} *12  {0}", "{1}  2024-05-01  {0}", "{1}  {0}  {1}", "{1} `{0}`", "`{0}` {1}", "`{0}`: {1}"),
+        *("SHA256 {0} {1}", "{1} {0} (sha256)", "- {0}: {1}", '"{0}" => "{1}"', "{1}  {0}  https://example.org/x"),
     ],
 )
-def test_a_refusal_quotes_a_line_and_shows_a_pattern_that_reads_it(line):
+def test_a_refusal_quotes_a_line_and_asks_for_a_pattern(line):
     text = "".join(line.format(*entry) + "\n" for entry in CLEAN.items())
-    with pytest.raises(ConfigurationError, match=r"one\.laz") as refusal:
+    with pytest.raises(ConfigurationError, match=r"one\.laz.*pass line_pattern"):
         listing(text)
-    assert listing(text, line_pattern=shown(refusal)).good == CLEAN
-
-
-def shown(refusal):
-    return re.search(r'line_pattern=r"(.*)"$', str(refusal.value))[1]
+    pattern = re.escape(line).replace(r"\{0\}", "(?P<name>.+)").replace(r"\{1\}", r"(?P<checksum>\w{64})", 1)
+    assert listing(text, line_pattern=pattern.replace(r"\{1\}", r"\w+") + "$").checksums == CLEAN
 
 
 @pytest.mark.parametrize("above", [0, 2000])
@@ -219,9 +221,33 @@ def test_a_line_with_a_digest_is_passed_over_only_on_request(above):
     entries = {f"t{n}.laz": A for n in range(above)} | CLEAN
     text = "Release 7\n" + "".join(f"{checksum}  {name}\n" for name, checksum in entries.items()) + f"Commit: {MD5}\n"
     for options in ({}, {"line_pattern": r"^(?P<checksum>\w+)  (?P<name>.+)"}, {"format": "gnu"}):
-        with pytest.raises(ConfigurationError, match=f"'Commit: {MD5}'") as refusal:
+        with pytest.raises(ConfigurationError, match=f"'Commit: {MD5}'"):
             listing(text, **options)
-    assert listing(text, line_pattern=shown(refusal)).good == entries
+    assert listing(text, line_pattern=r"^Commit:|^(?P<checksum>\w+)  (?P<name>.+)").checksums == entries
+
+
+@pytest.mark.parametrize("start", ["", "#", "# ", ";", "Note: ", "  "])
+@pytest.mark.parametrize("form", [form for form in WRITERS if form not in ("bare", "cksum", "crc", "sfv")])
+def test_no_line_with_a_checksum_is_passed_over_in_silence(form, start, caplog):
+    head, write = WRITERS[form]
+    entries = "".join(write(f"t{n}.laz", A) for n in range(5))
+    rng = random.Random(form + start)
+    for line in (write("x.laz", "{}") if form != "gpg" else "{} x\n", "x.laz {}\n", "{}\n", "was {} before\n"):
+        for before, after in [("", head + entries), (head + entries, entries), (head + entries, "")]:
+            digest = rng.randbytes(32).hex()
+            try:
+                found = listing(before + start + line.replace("{}", digest) + after)
+            except REFUSALS:
+                continue
+            assert digest in f"{found.checksums}{found.problems}{caplog.text}" or found.problems, (before, line)
+
+
+def test_a_name_that_starts_like_a_comment_is_refused_until_the_form_is_given():
+    text = f"a.laz {A}\n#1.laz {B}\nb.laz {A}\n"
+    with pytest.raises(ConfigurationError, match=r"'#1\.laz"):
+        listing(text)
+    assert list(listing(text, format="pooch").checksums) == ["a.laz", "b.laz"]
+    assert listing(text, line_pattern=r"(?P<name>#?\S+) (?P<checksum>\w+)").checksums["#1.laz"] == B
 
 
 @pytest.mark.parametrize(
@@ -235,6 +261,8 @@ def test_a_line_with_a_digest_is_passed_over_only_on_request(above):
         f"sha256,name\n{A},a\n{B},b,c.txt\n",
         f"name,sha256\na,{A}\nb,c.txt,{B}\n",
         "20240101 deadbeef\n",
+        f"name,sha256\na,{A}\n{B[:47]}\n",
+        f"md5,bytes\n{MD5},1200\n",
         f"{A} {B}\n",
         f"{A}:a.tgz\n{B}:b.tgz\n",
         f"{MD5} 0a1b2c3d a.tgz\n",
@@ -257,7 +285,12 @@ def test_a_line_with_a_digest_is_passed_over_only_on_request(above):
         f"file,md5,mate,check\na.gz,{MD5},b.gz,{MD5}\n",
         f"file,md5,index,sha256\na.gz,{MD5},a.idx,{A}\n",
         json.dumps([{"file": "a", "md5": MD5, "file2": "b", "md5_2": MD5}]),
-        f"{A}  12 a.txt\n",
+        f"{A} 12 a.txt\n",
+        f"{A}     12 a.txt\n",
+        f"README 3 {A}\na.txt 12 {B}\n",
+        f"{A}  a.txt{B}  b.txt\n",
+        f"SHA256 (a) = {A}SHA256 (b) = {B}\n",
+        f'"file" "md5"\n"1" "a.md" "{MD5}"\n',
         "build 12345678\n",
         f"Sorry, request {MD5}\n",
         f"RequestId: {MD5}\n",
@@ -270,14 +303,6 @@ def test_what_fits_no_form_or_two_fails_at_once(text):
         listing(text)
 
 
-def test_the_pattern_that_is_shown_keeps_an_entry_whose_name_holds_a_digest():
-    entries = CLEAN | {f"Export {MD5} notes.md": A}
-    text = "".join(f"{checksum}  {name}\n" for name, checksum in entries.items())
-    with pytest.raises(ConfigurationError, match="a name holds a digest") as refusal:
-        listing(text)
-    assert listing(text, line_pattern=shown(refusal)).good == entries
-
-
 def test_a_tagged_line_far_down_a_list_of_names_gives_no_name_with_a_label():
     with pytest.raises(ConfigurationError, match=r"SHA256 \(x.laz\)"):
         listing("".join(f"t{n}.laz {A}\n" for n in range(2000)) + f"SHA256 (x.laz) = {B}\n")
@@ -285,18 +310,18 @@ def test_a_tagged_line_far_down_a_list_of_names_gives_no_name_with_a_label():
 
 def test_each_pair_of_a_row_can_be_named():
     text = f"file,sha256,file2,sha256_2\na,{A},b,{B}\n"
-    assert listing(text, name_field="file2", checksum_field="sha256_2").good == {"b": B}
+    assert listing(text, name_field="file2", checksum_field="sha256_2").checksums == {"b": B}
 
 
 def test_a_url_or_a_commit_is_no_second_pair():
     text = f"id,file,url,md5,sha256,commit_hash\n{MD5},a.gz,https://example.org/a.gz,{MD5},{A},{B[:40]}\n"
-    assert listing(text).good == {"a.gz": A}
+    assert listing(text).checksums == {"a.gz": A}
 
 
 @pytest.mark.parametrize("head", ["", "# Files\n\n| File | SHA-256 |\n|:--|--:|\n"])
 @pytest.mark.parametrize("cells", ["`{}` | {}", "`{}` | `{}`", "**{}** | {}", "[{}](https://example.org/x) | `{}`"])
 def test_the_cells_of_a_markdown_table_lose_their_marks(head, cells):
-    assert listing(head + "".join(f"| {cells.format(*entry)} |\n" for entry in CLEAN.items())).good == CLEAN
+    assert listing(head + "".join(f"| {cells.format(*entry)} |\n" for entry in CLEAN.items())).checksums == CLEAN
 
 
 @pytest.mark.parametrize("text", ["updated 20240101\n", "20240101 maintenance\n", "See status.example.org 20240101"])
@@ -307,25 +332,35 @@ def test_a_date_is_no_checksum(text):
 
 @pytest.mark.parametrize("names", [["2023 a.txt", "2024 a.txt"], ["01 a.mp3", "02 b.mp3"], ["12 a.txt", "b c.txt"]])
 def test_years_tracks_and_a_number_on_some_lines_stay_in_names(names):
-    assert list(listing("".join(f"{A}  {name}\n" for name in names)).good) == names
+    assert list(listing("".join(f"{A}  {name}\n" for name in names)).checksums) == names
 
 
 def test_names_may_be_digests():
     assert list(listing(f"name,sha256\n{A},{A}\n{B},#N/A\n").problems) == [B]
-    assert listing(f"name,etag\n{A},v7\n", name_field="name").good == {A: "v7"}
+    assert listing(f"name,etag\n{A},v7\n", name_field="name").checksums == {A: "v7"}
 
 
 def test_a_checksum_with_no_name_is_rejected():
     assert list(listing(f"name,sha256\na,{A}\n,{B}\n").problems) == [B]
 
 
-def test_a_column_past_the_last_gives_no_names():
-    assert list(listing(f"a,{A}\n", name_field="column 9", checksum_field="column 2").problems) == [A]
+def test_a_column_past_the_last_is_refused():
+    with pytest.raises(ConfigurationError, match="no column 'column 9'"):
+        listing(f"a,{A}\n", name_field="column 9", checksum_field="column 2")
+
+
+@pytest.mark.parametrize(
+    ("text", "field"), [(f"name,commit,file_sha1_hex\nx,{A},{MD5}\n", "file_sha1_hex"), (f"x,{A},{MD5}\n", "column 3")]
+)
+def test_several_columns_of_digests_without_a_known_heading_need_a_field(text, field):
+    with pytest.raises(ConfigurationError, match="Set checksum_field"):
+        listing(text)
+    assert listing(text, checksum_field=field).checksums == {"x": MD5}
 
 
 def test_a_pattern_may_span_lines():
     text = "".join(f"Filename: {name}\nSize: 1\nSHA256: {checksum}\n\n" for name, checksum in CLEAN.items())
-    assert listing(text, line_pattern=r"Filename: (?P<name>.+)\n(?:.+\n)*?SHA256: (?P<checksum>\w+)").good == CLEAN
+    assert listing(text, line_pattern=r"Filename: (?P<name>.+)\n(?:.+\n)*?SHA256: (?P<checksum>\w+)").checksums == CLEAN
 
 
 @pytest.mark.parametrize("options", [{}, {"format": "gnu"}, {"line_pattern": r"^(?P<checksum>\w{64})  (?P<name>.+)"}])
@@ -346,8 +381,7 @@ def test_an_error_page_or_a_cut_is_a_passing_fault(text, options):
 
 @pytest.mark.parametrize("form", ["bagit", "pooch"])
 def test_a_name_is_found_however_it_is_spelled(form):
-    manifest = read(WRITERS[form][1]("it's/100%", A).encode(), Options(1 << 20, format=form))
-    assert dict(lines.search(manifest.text, manifest.form, {"it's/100%"})) == {"it's/100%": A}
+    assert listing(WRITERS[form][1]("it's/100%", A), format=form).checksums == {"it's/100%": A}
 
 
 @pytest.mark.parametrize(

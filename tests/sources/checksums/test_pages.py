@@ -4,7 +4,7 @@ import pytest
 
 from airflow_provider_sensors import ChecksumDiffSensor, ConfigurationError
 from airflow_provider_sensors.testing import SensorHarness
-from tests.sensors.test_checksum_diff import LONG_AGO, A, B, Watch, server, sums  # noqa: F401
+from tests.sources.checksums.test_sensor import LONG_AGO, A, B, Watch, server, sums  # noqa: F401
 from tests.support.http import Answer
 
 FIELDS = {"records": "items", "name_field": "name", "checksum_field": "md5"}
@@ -48,6 +48,7 @@ def test_a_page_stops_the_sensor_unless_it_is_all_that_is_wanted(watching, answe
         (Answer(ITEMS), {}),
         (Answer({"x": A, "y": B}, headers={"X-Total-Count": "2"}), {}),
         (Answer({"items": ITEMS, "next": None, "total": 2}), FIELDS),
+        (Answer({"items": ITEMS, "pagelen": 10, "size": 2, "page": 1}), FIELDS),
         (Answer({"items": [*ITEMS, {"old": True}], "total": 3}), FIELDS | {"records": "items[?!old]"}),
         (Answer({"type": "FeatureCollection", "name": "tiles", "crs": {"name": "x"}, "items": ITEMS}), FIELDS),
         (Answer({"title": "Tiles", "items": ITEMS}, headers=STORED), FIELDS),
@@ -75,5 +76,5 @@ def test_a_list_may_gain_a_page_while_its_first_stays_the_same(watching, tag):
 def test_a_page_that_is_as_long_as_was_asked_for_may_not_be_the_last(watching):
     (web := watching().server).routes["/m"] = ITEMS
     assert len(SensorHarness(ChecksumDiffSensor(task_id="s", manifest=f"{web.url}/m?limit=3")).poke()) == 2
-    with pytest.raises(ConfigurationError, match="as many entries as limit allows"):
+    with pytest.raises(ConfigurationError, match="as many records as limit allows"):
         SensorHarness(ChecksumDiffSensor(task_id="s", manifest=f"{web.url}/m?limit=2")).poke()

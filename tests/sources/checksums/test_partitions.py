@@ -2,7 +2,7 @@ import operator
 
 import pytest
 
-from airflow_provider_sensors.sources.checksums.partitions import Partitioner
+from airflow_provider_sensors.common.partitions import Partitioner, UnusableKey
 
 
 class Prefix:
@@ -36,5 +36,6 @@ def test_a_variable_that_was_never_set_is_no_obstacle():
 
 def test_the_limit_on_a_key():
     same = Partitioner(str)
-    assert (same.usual_keys(["k" * 4096]), same.key_if_any("k" * 4096)) == (["k" * 4096], "k" * 4096)
-    assert (same.usual_keys(["k" * 4097]), same.key_if_any("k" * 4097)) == (None, None)
+    assert same.key("k" * 4096) == "k" * 4096
+    with pytest.raises(UnusableKey, match="cannot be a key"):
+        same.key("k" * 4097)

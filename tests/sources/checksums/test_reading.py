@@ -1,13 +1,13 @@
 import gzip
 import json
-import random
 
 import pytest
 
-from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.sources.checksums.entries import StrayLine
-from airflow_provider_sensors.sources.checksums.formats import limits, lines, records
-from airflow_provider_sensors.sources.checksums.formats.reading import Options, read
+from airflow_provider_sensors import ChecksumDiffSensor
+from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.sources.checksums.formats import limits
+from airflow_provider_sensors.sources.checksums.formats.reading import read
+from tests.support.sources import hook_of
 
 A, B, MD5 = "a1" * 32, "b2" * 32, "c3" * 16
 N = "dir/tile (2) é.laz"
@@ -43,15 +43,17 @@ SAVED = {
 }
 
 
-def listing(body, **options):
-    return read(body.encode() if isinstance(body, str) else body, Options(1 << 20, **options)).listing()
+def listing(body, file_name="", **arguments):
+    hook = hook_of(ChecksumDiffSensor, manifest="m", **arguments)
+    hook.file_name = file_name
+    return read(body.encode() if isinstance(body, str) else body, hook, "", []).entries
 
 
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("form", TEXTS)
 def test_every_form_gives_the_same_entries(form, saved):
     found = listing(SAVED[saved](TEXTS[form]))
-    assert (found.good, found.problems) == (CLEAN, {})
+    assert (found.checksums, found.problems) == (CLEAN, {})
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_every_form_gives_the_same_entries(form, saved):
     ],
 )
 def test_names_and_other_checksums_are_kept_as_written(text, entries):
-    assert listing(text).good == entries
+    assert listing(text).checksums == entries
 
 
 @pytest.mark.parametrize(
@@ -84,12 +86,12 @@ def test_names_and_other_checksums_are_kept_as_written(text, entries):
 def test_json_records(options, odd):
     features = [{"properties": {"file": name, "sha256": sum_.upper()}, "geometry": [1]} for name, sum_ in CLEAN.items()]
     found = listing(json.dumps({"features": [*features, odd]}), **options)
-    assert (found.good, found.problems) == (CLEAN, {})
+    assert (found.checksums, found.problems) == (CLEAN, {})
 
 
 def test_fields_choose_columns_and_an_unclear_table_asks_for_them():
     text = f"tile,owner,old,new\na,me,{A},{B}\n"
-    assert listing(text, name_field="Tile", checksum_field="new").good == {"a": B}
+    assert listing(text, name_field="Tile", checksum_field="new").checksums == {"a": B}
     for options, words in [({}, "Set checksum_field"), ({"checksum_field": "new"}, "Set name_field")]:
         with pytest.raises(ConfigurationError, match=words):
             listing(text, **options)
@@ -100,6 +102,7 @@ def test_fields_choose_columns_and_an_unclear_table_asks_for_them():
     [
         (f"{A}  x\n{B}  x\n".encode(), "two different checksums"),
         (f"{A[:-1]}  x\n".encode(), "not a whole checksum"),
+        (f"sha256:{A[:9]}  x\n".encode(), "not a whole checksum"),
         (f"SHA256 (x) = {MD5}\n".encode(), "not a whole checksum"),
         (f"{A}  x\0\n".encode(), "NUL"),
         (f"{A}  {'x' * 4097}\n".encode(), "longer than 4,096"),
@@ -108,7 +111,7 @@ def test_fields_choose_columns_and_an_unclear_table_asks_for_them():
 )
 def test_a_bad_entry_is_rejected_alone(bad, why):
     found = listing(bad + f"{B}  {'y' * 4096}\n".encode())
-    assert found.good == {"y" * 4096: B}
+    assert found.checksums == {"y" * 4096: B}
     assert [why in problem for problem in found.problems.values()] == [True]
 
 
@@ -118,11 +121,11 @@ def test_a_json_name_with_two_checksums_is_rejected():
 
 def test_half_a_surrogate_pair_is_rejected_alone():
     found = listing(f'{{"\\ud800": "{A}", "a": NaN, "b": "{B}"}}')
-    assert (found.good, list(found.problems)) == ({"b": B}, ["\ufffd"])
+    assert (found.checksums, list(found.problems)) == ({"b": B}, ["\ufffd"])
 
 
 def test_a_code_page_can_be_named():
-    assert listing(TEXTS["gnu"].encode("cp1252"), encoding="cp1252").good == CLEAN
+    assert listing(TEXTS["gnu"].encode("cp1252"), encoding="cp1252").checksums == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -147,44 +150,28 @@ def test_what_is_no_manifest_is_named(body, words):
         listing(body)
 
 
+def test_json_whose_names_are_all_unusable_is_named():
+    body = json.dumps({"files": [{"name": {"en": "a"}, "crc": "0a1b2c3d"}]})
+    with pytest.raises(PassingFault, match="JSON with no entry"):
+        listing(body, records="files", name_field="name", checksum_field="crc")
+
+
 def test_the_size_is_capped_after_unzipping():
     text = TEXTS["gnu"].encode()
-    assert read(gzip.compress(text), Options(len(text))).text == text
+    assert listing(gzip.compress(text), max_manifest_bytes=len(text)).checksums == CLEAN
     with pytest.raises(ConfigurationError, match="max_manifest_bytes"):
-        read(gzip.compress(text), Options(len(text) - 1))
-
-
-def test_the_shortcuts_agree_with_the_patterns(monkeypatch):
-    rng, bits = random.Random(1), ["a", "b", "c", "é", " ", "  ", " *", "\t", "./", ") = ", "(", "\\", "\n", "\f", A]
-    names = lambda: ["".join(rng.choices(bits, k=rng.randint(0, 3))) for _ in range(rng.randint(1, 3))]  # noqa: E731
-    styles = rng.choices([A + "  {}\n", A + " *{}\n", "SHA256 ({}) = " + A + "\n"], k=4000)
-    texts = ["".join(map(style.format, names())).encode() for style in styles]
-    forms = [lines.PREFIX + ("bsd" if style.startswith("SHA") else "gnu") for style in styles]
-
-    def parsed(text, form):
-        try:
-            return list(lines.parse(text, form))
-        except StrayLine:
-            return None
-
-    fast = list(map(parsed, texts, forms))
-    assert sum(map(bool, fast)) > 2000
-    monkeypatch.setattr(lines, "uniform", lambda text, starts_with: None)
-    for text, form, parts in zip(texts, forms, fast, strict=True):
-        assert parsed(text, form) == parts
-        for name in parts[0][0] if parts else ():
-            assert name in dict(lines.search(text, form, {name, *"vwxyz"}))
+        listing(gzip.compress(text), max_manifest_bytes=len(text) - 1)
 
 
 @pytest.mark.parametrize("write", ["{0}, {1}\n", "{0} | {1}\n", "{1} | {0}\n", "{0}\t12\t{1}\n", "{1}\t12\t{0}\n"])
 def test_a_table_with_no_header_leaves_no_other_cell_in_a_name(write):
-    assert listing("".join(write.format(*entry) for entry in CLEAN.items())).good == CLEAN
+    assert listing("".join(write.format(*entry) for entry in CLEAN.items())).checksums == CLEAN
 
 
 @pytest.mark.parametrize("encoding", [None, "utf-8", "cp1252"])
 def test_files_that_were_joined_with_their_byte_order_marks(encoding):
     joined = b"".join(line.encode("utf-8-sig") for line in TEXTS["gnu"].splitlines(keepends=True))
-    assert listing(joined, encoding=encoding).good == CLEAN
+    assert listing(joined, encoding=encoding).checksums == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -194,27 +181,27 @@ def test_other_text_among_checksums_is_rejected(cell):
     table = f'name,sha256\none.laz,{A}\n{N},{B}\nother,"{cell}"\n'
     for text in (table, json.dumps({"other": cell, **CLEAN})):
         found = listing(text)
-        assert (found.good, list(found.problems)) == (CLEAN, ["other"])
+        assert (found.checksums, list(found.problems)) == (CLEAN, ["other"])
 
 
 def test_the_rule_under_a_header_is_no_entry():
     found = listing(f"| File | SHA-256 |\n|:---|---|\n| one.laz | {A} |\n| {N} | {B} |\n")
-    assert (found.good, found.problems) == (CLEAN, {})
+    assert (found.checksums, found.problems) == (CLEAN, {})
 
 
 def test_the_etag_of_an_upload_in_parts_stands_among_checksums():
-    assert listing(f"key,etag\na,{MD5}\nb,{MD5}\nc,{MD5}-12\n").good["c"] == f"{MD5}-12"
+    assert listing(f"key,etag\na,{MD5}\nb,{MD5}\nc,{MD5}-12\n").checksums["c"] == f"{MD5}-12"
 
 
 @pytest.mark.parametrize("name", ["2024 report.pdf", "St.Louis 2024"])
 @pytest.mark.parametrize("line", ["{1}\t{0}", "{0}\t{1}", "{0},{1}", "{0} = {1}", "SHA256 ({0}) = {1}"])
 def test_a_name_that_is_set_apart_keeps_its_number(line, name):
-    assert listing(line.format(name, A) + "\n").good == {name: A}
+    assert listing(line.format(name, A) + "\n").checksums == {name: A}
 
 
 def test_a_numbered_column_must_hold_checksums():
     fields = {"name_field": "column 1", "checksum_field": "column 2"}
-    assert listing(f"one.laz;{A};1,5\n{N};{B};2,5\n", **fields).good == CLEAN
+    assert listing(f"one.laz;{A};1,5\n{N};{B};2,5\n", **fields).checksums == CLEAN
     with pytest.raises(PassingFault, match="no entries"):
         listing("Service unavailable, try later\n", **fields)
     with pytest.raises(ConfigurationError, match="checksum_field"):
@@ -225,20 +212,7 @@ def test_the_columns_of_a_table_with_no_header_go_by_number():
     text = f"me,one.laz,{A},{B}\nyou,{N},{B},{A}\n"
     with pytest.raises(ConfigurationError, match=r"'column 1'.*Set checksum_field"):
         listing(text)
-    assert listing(text, name_field="column 2", checksum_field="column 3").good == CLEAN
-
-
-def test_the_shortcut_for_an_object_agrees_with_the_parser(monkeypatch):
-    rng, bits = random.Random(1), [*"abcabc", "é", " ", '"', ",", ":", '","', '":"', "\\", "}", "\ud800", A]
-    texts = []
-    for _ in range(1500):
-        pairs = [("".join(rng.choices(bits, k=rng.randint(0, 2))), rng.choice([A, B])) for _ in range(3)]
-        spelled = (json.dumps(each, ensure_ascii=rng.random() < 0.5) for pair in pairs for each in pair)
-        texts.append("{{ {}: {},\n{}:{}, {} : {}}}".format(*spelled).encode(errors="surrogatepass"))
-    assert sum(map(bool, map(records._respelled, texts))) > 50
-    fast = [vars(listing(text)) for text in texts]
-    monkeypatch.setattr(records, "_respelled", lambda text: None)
-    assert [vars(listing(text)) for text in texts] == fast
+    assert listing(text, name_field="column 2", checksum_field="column 3").checksums == CLEAN
 
 
 RECORDS = {"name_field": "n", "checksum_field": "s"}
@@ -249,24 +223,24 @@ RECORD = json.dumps({"n": "a", "s": A})
     ("limit", "write", "options"),
     [
         ("MAX_LINES", lambda n: f"{A}  a" + "\n" * n, {}),
-        ("MAX_LINES", lambda n: f'{{"a": "{A}"' + f', "a": "{A}"' * n + "}", {}),
+        ("MAX_LINES", lambda n: f'{{"a": "{A}"' + f', "a": "{A}"' * (n - 1) + "}", {}),
         ("MAX_LINES", lambda n: f"[{RECORD}" + ",{}" * (n - 1) + "]", RECORDS),
         ("MAX_LINES", lambda n: f"[{RECORD}" + ",0" * (n - 1) + "]", RECORDS),
         ("MAX_VALUES", lambda n: f"[{RECORD}" + ",0" * (n - 3) + "]", {**RECORDS, "records": "[?n]"}),
         ("MAX_VALUES", lambda n: f'[{RECORD},{{"s":[0' + ",0" * (n - 6) + "]}]", RECORDS),
         ("MAX_CELLS", lambda n: f"name,sha256\na,{A}" + "," * (n - 2) + "\n", {}),
-        ("MAX_LINE_BYTES", lambda n: f"{A}  a\n" + "#" * (n - 1) + f"\n{A}  a\n", {}),
+        ("MAX_LINE_LENGTH", lambda n: f"{A}  a\n" + "#" * (n - 1) + f"\n{A}  a\n", {}),
         ("MAX_COLUMNS", lambda n: "name,sha256" + ",x" * (n - 2) + f"\na,{A}\n", {}),
     ],
 )
 def test_the_limits_on_shape(monkeypatch, limit, write, options):
     monkeypatch.setattr(limits, limit, 100)
-    assert listing(write(100), **options).good == {"a": A}
+    assert listing(write(100), **options).checksums == {"a": A}
     with pytest.raises(ConfigurationError, match="more than 100 "):
         listing(write(101), **options)
 
 
 def test_the_limit_on_a_cell():
-    assert listing(f"name,sha256,wkt\na,{A},{'x' * 131_072}\n").good == {"a": A}
+    assert listing(f"name,sha256,wkt\na,{A},{'x' * 131_072}\n").checksums == {"a": A}
     with pytest.raises(PassingFault, match=r"field limit \(131072\)"):
         listing(f"name,sha256,wkt\na,{A},\nb,{B},{'x' * 131_073}\n")

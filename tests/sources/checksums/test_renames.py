@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_sensors import ChecksumDiffSensor, ConfigurationError
-from tests.sensors.test_checksum_diff import ALL, A, B, C, Watch, sums
+from tests.sources.checksums.test_sensor import ALL, A, B, C, Watch, sums
 from tests.support.http import Server
+from tests.support.upgrade import move_in
 
 #: Manifests, each with the cursor that release 0.1.0 stored after it had delivered all that it read.
 OLD = json.loads(Path(__file__).with_name("renames_format_1.json").read_text())
@@ -31,7 +32,7 @@ class Upgraded(Watch):
 def test_an_upgrade_delivers_only_what_changed_or_was_missed(server, monkeypatch, case, changed):
     monkeypatch.setenv("AIRFLOW_CONN_WEB", json.dumps({"conn_type": "http", "host": server.url}))
     watch, text = Upgraded(server), OLD[case]["manifest"]
-    watch.store.update(OLD[case]["store"])
+    move_in(watch.store, OLD[case]["store"])
     if changed:
         at = text.rfind("\n", 0, text.index("b.tgz")) + 1
         end = text.index("\n", at)
@@ -128,3 +129,40 @@ def test_what_waits_under_an_old_name_is_still_delivered(server):
     watch.sensor = watch.built(format="bagit")
     delivered += [*watch.after(text), *watch.after(text)]
     assert sorted(key[0] for key in delivered) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("odd", [" a", "12  a", "a\t12"])
+def test_the_form_stays_when_the_names_that_showed_it_have_gone(server, odd):
+    names = {odd: A, odd + "0": B}
+    watch = Watch(server, sums(**names, README=C), changes=ALL)
+    assert watch.after(sums(**names)) == {"README": "removed"}
+    assert watch.after(sums(**names | {odd: C})) == {odd: "modified"}
+
+
+def test_a_publisher_may_move_to_another_form(server):
+    watch = Watch(server, sums(x=A, y=B), changes=ALL)
+    texts = [
+        f"{A}     x\n{B}     y\n",
+        f"{A}\t12\tx\n{B}\t13\ty\n",
+        f"x {A}\ny {B}\n",
+        {"x": A, "y": B},
+        sums(x=A, y=C),
+    ]
+    assert [watch.after(text) for text in texts] == [{}, {}, {}, {}, {"y": "modified"}]
+
+
+def test_a_rename_at_the_first_poll_after_an_upgrade_is_delivered(server, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_WEB", json.dumps({"conn_type": "http", "host": server.url}))
+    watch = Upgraded(server)
+    move_in(watch.store, OLD["gnu"]["store"])
+    assert watch.after(OLD["gnu"]["manifest"].replace("b.tgz", "old/b.tgz")) == {
+        "b.tgz": "removed",
+        "old/b.tgz": "added",
+    }
+
+
+def test_an_upgrade_keeps_what_is_known_of_the_last_line(server, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_WEB", json.dumps({"conn_type": "http", "host": server.url}))
+    watch, text = Upgraded(server), OLD["gnu"]["manifest"] + sums(young=B)
+    move_in(watch.store, OLD["gnu"]["store"])
+    assert (watch.after(text[:-3]), watch.after(text)) == ({}, {"young": "added"})

@@ -4,10 +4,10 @@ import random
 import pytest
 import yaml
 
-from airflow_provider_sensors.plain import MAX_DEPTH, xcom_problem
-from airflow_provider_sensors.sources.files import parsing
-from airflow_provider_sensors.sources.files.errors import BadRequest, UnfinishedFile
-from airflow_provider_sensors.sources.files.parsing import MAX_FILE_BYTES, parse_request
+from airflow_provider_sensors.common.plain import MAX_DEPTH, xcom_problem
+from airflow_provider_sensors.sources.files.request import parsing
+from airflow_provider_sensors.sources.files.request.errors import BadRequest, UnfinishedFile
+from airflow_provider_sensors.sources.files.request.parsing import MAX_FILE_BYTES, parse_request
 from tests.support.scans import Scans
 
 REQUEST = {"who": "Zoë", "from": "2024-01-01", "top": 3, "note": "a\nb\n"}

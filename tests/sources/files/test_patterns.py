@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_sensors.errors import ConfigurationError
+from airflow_provider_sensors.common.errors import ConfigurationError
 from airflow_provider_sensors.sources.files.patterns import Pattern
 
 

@@ -4,8 +4,8 @@ from datetime import date
 import pytest
 from pydantic import BaseModel, Field, RootModel, field_validator
 
-from airflow_provider_sensors.sources.files.errors import BadRequest
-from airflow_provider_sensors.sources.files.schemas import MAX_VALIDATED_BYTES, rules_of, validated
+from airflow_provider_sensors.sources.files.request.errors import BadRequest
+from airflow_provider_sensors.sources.files.request.schemas import MAX_VALIDATED_BYTES, outline_of, validated
 
 
 class Request(BaseModel, strict=True):
@@ -65,7 +65,7 @@ class Model(BaseModel):
     check = field_validator("one")(lambda value: value.x in {allowed})
 """
         exec(source, names)
-        return rules_of(names["Model"])
+        return outline_of(names["Model"])
 
     assert rules() == rules()
     assert len({rules(), rules(kind="str"), rules(allowed="{'a', 'c'}")}) == 3

@@ -1,62 +1,48 @@
-"""More changed rows than a look queues. The others are owed, and are read again at their turn."""
+"""More changed rows than a poll holds in memory, or a batch has room for."""
 
 import random
-from unittest import mock
 
 import pytest
-from airflow.sdk import DAG
 
-from airflow_provider_sensors.admin.keys import key_states
-from airflow_provider_sensors.admin.view import CursorView
-from airflow_provider_sensors.checks.change import ChangeCheck
-from airflow_provider_sensors.ledger import bulk, inbox
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.model import Command
-from airflow_provider_sensors.sources.rows import compare, query
-from tests.support.rows import at, delivered
-from tests.support.sources import leaked_parts
+from airflow_provider_sensors.sources.rows import compare
+from tests.support.rows import at, command, delivered, stored
 
 pytestmark = pytest.mark.parametrize("orders", ["postgres"], indirect=True)
 ALL = ["added", "modified", "removed"]
 
 
 @pytest.fixture(autouse=True)
-def five_rows_for_each_look(monkeypatch):
-    for module in (compare, query):
-        monkeypatch.setattr(module, "MOST_ROWS", 5)
-    monkeypatch.setattr(bulk, "_AT_ONCE", 4)
+def five_rows_at_a_time(monkeypatch):
+    monkeypatch.setattr(compare, "_ROWS_AT_ONCE", 5)
 
 
 def drained(harness):
-    """Look for as long as the sensor has work of its own, and return each key with its change."""
+    """Poll until nothing is delivered, and return each key with its change."""
     found = []
-    while (items := delivered(harness)) or Cursor(harness.store).state.next_due() is not None:
-        assert len(Cursor(harness.store).waiting) <= 5
+    while items := delivered(harness):
         found += [(int(key), item["change"]) for key, item in items.items()]
-    assert not Cursor(harness.store).counts().waiting and not leaked_parts(harness.store)
+    assert not stored(harness).counts().waiting
     return sorted(found)
 
 
-def test_a_first_run_queues_one_batch_at_a_time_and_fresh_changes_go_first(orders):
+def test_a_first_run_queues_every_row_and_later_changes_update_the_queue(orders):
     orders.add(*((n, n * 1000) for n in range(10, 30)))
-    harness = orders.harness(max_items=3, changes=ALL, reconcile_every=10**9)
+    harness = orders.harness(max_items=3, changes=ALL)
     assert list(delivered(harness)) == ["10", "11", "12"] and "17 waiting" in harness.reason
-    assert harness.outcome("29") == "waiting"
-    delivered(harness)
-    listed = [(row.key, row.state) for row in key_states(CursorView(harness.store, harness._runs, None))]
-    assert sorted(listed) == [(str(n), "done" if n < 16 else "waiting") for n in range(10, 30)]
     orders.run(f"UPDATE orders SET updated_at = {at(99_000)} WHERE id IN (10, 25)", "DELETE FROM orders WHERE id = 20")
-    orders.add((21, 0))
-    inbox.post(harness.store, Command("retry", ["27"]))
-    inbox.post(harness.store, Command("dismiss", ["28"]))
-    kinds = {key: item["change"] for key, item in delivered(harness).items()}
-    assert kinds == {"10": "modified", "25": "added", "16": "added"}
-    assert not Cursor(harness.store).state.unmet
-    assert drained(harness) == [(n, "added") for n in range(17, 30) if n not in (20, 21, 25, 28)]
-    assert list(harness.rejected) == ["21"]
-    orders.run(f"DELETE FROM orders WHERE updated_at = {at(0)}")
-    harness.advance(10**9)
-    assert drained(harness) == [(21, "added")]
+    command(harness, "retry", "27")
+    command(harness, "dismiss", "28")
+    harness.advance(86_400)
+    assert drained(harness) == [(10, "modified"), *((n, "added") for n in range(13, 30) if n not in (20, 28))]
+
+
+def test_keys_that_the_cursor_stores_shortened_are_compared_like_any_other(orders):
+    orders.add(*((n, 0) for n in range(20)))
+    sql = "SELECT repeat('x', 700) || id AS id, updated_at FROM orders"
+    harness = orders.harness(sql=sql, changes=ALL, reconcile_every=0)
+    assert len(delivered(harness)) == 20
+    orders.run("DELETE FROM orders WHERE id = 7")
+    assert {key[700:]: item["change"] for key, item in delivered(harness).items()} == {"7": "removed"}
 
 
 @pytest.mark.parametrize("watermark", [at(99_000), "updated_at"], ids=["by the watermark", "by all rows"])
@@ -70,42 +56,20 @@ def test_a_bulk_update(orders, watermark):
     assert drained(harness) == [(n, "modified" if n < 20 else "added") for n in range(30)]
     harness.advance(86_400)
     assert drained(harness) == []
-    cursor = Cursor(harness.store)
-    assert cursor.counts().tracked == 30
-    assert {item.shown_change for each in cursor.history for item in cursor.items_of(each)} == {"added", "modified"}
-
-
-def test_a_bulk_load_is_not_read_whole_for_each_batch(orders):
-    orders.add(*((n, 0) for n in range(20)))
-    harness = orders.harness(max_items=3)
-    delivered(harness)
-    orders.add((99, 0))
-    with mock.patch.object(query.Query, "since", side_effect=AssertionError):
-        assert len(delivered(harness)) == 3
-        assert not harness.sensor.hook.changed(Cursor(harness.store).state.source.version)
-    harness.advance(300)
-    assert "99" in delivered(harness)
-
-
-def test_rows_that_are_out_of_sight_at_their_turn_are_not_lost(orders):
-    orders.add(*((n, n * 1000) for n in range(20)))
-    harness = orders.harness(max_items=3, reconcile_every=None)
-    with mock.patch.object(query.Query, "with_keys", return_value=[]):
-        assert drained(harness) == [(n, "added") for n in range(20)]
+    assert stored(harness).counts().tracked == 30
 
 
 def test_new_code_repeats_only_what_the_old_code_had(orders):
     orders.add(*((n, n * 1000) for n in range(10, 30)))
     harness = orders.harness(max_items=8, code_version=1)
-    assert len(delivered(harness)) == 5
+    assert len(delivered(harness)) == 8
     harness.sensor = orders.sensor(max_items=8, code_version=2)
-    assert drained(harness) == [(n, "modified" if n < 15 else "added") for n in range(10, 30)]
+    assert drained(harness) == [(n, "modified" if n < 18 else "added") for n in range(10, 30)]
 
 
-def test_nothing_is_owed_to_a_sensor_that_takes_no_additions(orders):
+def test_nothing_waits_for_a_sensor_that_takes_no_additions(orders):
     orders.add(*((n, n * 1000) for n in range(20)))
-    harness = orders.harness(changes="modified")
-    assert delivered(harness) == {} and Cursor(harness.store).state.next_due() is None
+    assert drained(orders.harness(changes="modified")) == []
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -113,7 +77,7 @@ def test_the_items_add_up_to_the_table(orders, seed):
     chance, table, known = random.Random(seed), {}, {}
     harness = orders.harness(max_items=4, changes=ALL, lag=chance.choice([0, 300]))
 
-    def look():
+    def poll():
         for key, item in (items := delivered(harness)).items():
             assert (item["change"] == "added") == (key not in known)
             state = item["row"].get("state")
@@ -129,9 +93,9 @@ def test_the_items_add_up_to_the_table(orders, seed):
             orders.run(f"INSERT INTO orders SELECT unnest(ARRAY{some}), '{step}', {at(step * 200)}")
             table |= dict.fromkeys(map(str, some), str(step))
         harness.advance(chance.choice([400, 400, 86_400]))
-        look()
+        poll()
     harness.advance(86_400)
-    while look() or Cursor(harness.store).state.next_due() is not None:
+    while poll() or stored(harness).counts().waiting:
         harness.advance(400)
     assert known == table
 
@@ -154,22 +118,3 @@ def test_no_row_is_left_behind_when_a_template_moves_on(orders, source_id):
     harness.context["day"] = 0
     found = first + [(int(key), item["change"]) for _ in range(7) for key, item in delivered(harness).items()]
     assert sorted(found) == [(n, "added") for n in range(20)]
-
-
-@pytest.mark.parametrize(("table", "owed"), [("orders", 17), ("{{ 'orders' }}", 0)])
-def test_a_sql_file_counts_as_a_template_only_if_it_has_one(orders, tmp_path, table, owed):
-    orders.add(*((n, n * 1000) for n in range(20)))
-    (tmp_path / "orders.sql").write_text(f"SELECT * FROM {table}")
-    with DAG("dag", template_searchpath=[str(tmp_path)]):
-        harness = orders.harness(max_items=3, sql="orders.sql")
-    assert (len(delivered(harness)), Cursor(harness.store).state.source.owed) == (3, owed)
-
-
-def test_an_edit_that_leaves_rows_behind_says_so(orders):
-    orders.add(*((n, n * 1000) for n in range(20)))
-    harness = orders.harness(max_items=3, source_id="old")
-    delivered(harness)
-    harness.sensor = orders.sensor(source_id="new", sql="SELECT * FROM orders WHERE id < 0")
-    with mock.patch.object(ChangeCheck, "_warn") as warn:
-        delivered(harness)
-    assert warn.call_args.args[0].startswith("17 changes of ")

@@ -9,7 +9,7 @@ import pytest
 from airflow.sdk import DAG
 
 from airflow_provider_sensors import ConfigurationError, SqlChangeSensor, SqlStatusHook, StatusChangeSensor
-from airflow_provider_sensors.ledger.table import Record
+from airflow_provider_sensors.cursor.scan import Record
 from airflow_provider_sensors.sources.rows.values import key_of, name_of
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.rows import at, delivered
@@ -110,7 +110,7 @@ def test_a_key_that_cannot_be_looked_up_is_refused_until_it_is_cast(orders, key,
     assert list(harness.sensor.hook.recall({name: Record("", note=b"s")})) == [name]
 
 
-def test_keys_come_back_from_their_names():
+def test_keys_are_recovered_from_their_names():
     chance = random.Random(1)
     others = [0, -(2**70), 1e-7, 6e23, True, Decimal("1.50"), UUID(ID), b"\xff\xff", date(2020, 1, 1)]
     others += [datetime(2020, 1, 1, 0, 0, 0, 1), datetime(2020, 1, 1, tzinfo=UTC)]

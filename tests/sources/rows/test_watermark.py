@@ -1,6 +1,7 @@
 """No row is lost or repeated."""
 
 import contextlib
+import itertools
 import random
 import threading
 import time
@@ -10,22 +11,16 @@ from unittest import mock
 import pytest
 
 from airflow_provider_sensors import ConfigurationError
-from airflow_provider_sensors.ledger import inbox
-from airflow_provider_sensors.ledger.cursor import Cursor
-from airflow_provider_sensors.ledger.model import Command
+from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.sources.rows import query
-from tests.support.rows import START, at, delivered
+from tests.support.rows import START, at, command, delivered, only, stored
 
 DAY = 86_400
 
 
-def only(*kinds):
-    return pytest.mark.parametrize("orders", kinds, indirect=True)
-
-
 def changed(harness):
     """Ask what the triggerer would."""
-    return harness.sensor.hook.changed(Cursor(harness.store).state.source.version)
+    return harness.sensor.hook.changed(stored(harness).source.version)
 
 
 @contextlib.contextmanager
@@ -61,14 +56,14 @@ def test_batches_may_end_among_equal_watermarks(orders):
     assert sorted(keys) == list("012345678")
 
 
-def test_an_idle_look_reads_only_the_rows_within_lag_and_writes_nothing(orders):
+def test_an_idle_poll_reads_only_the_rows_within_lag_and_writes_nothing(orders):
     orders.add(*((n, n * 100) for n in range(50)))
     harness = orders.harness(first_run="baseline")
     assert delivered(harness) == {} and harness.outcome("3") == "baseline"
-    head = harness.store["head"]
+    head = stored(harness).state.version
     with rows_read() as read:
         assert delivered(harness) == {} and not changed(harness)
-    assert read == {46, 47, 48, 49} and harness.store["head"] == head
+    assert read == {46, 47, 48, 49} and stored(harness).state.version == head
 
 
 def test_a_comparison_of_all_rows_finds_what_the_watermark_cannot(orders):
@@ -147,6 +142,15 @@ def test_a_clock_that_goes_back_hides_no_row(orders):
         assert changed(harness) and list(delivered(harness)) == ["2"]
 
 
+@only("postgres", "sqlite")
+def test_the_hour_that_summer_time_repeats_hides_no_row(orders):
+    harness = orders.harness()
+    times = ["00:30", "01:55", "01:10", "01:58", "02:30"]  # New York's clocks went from 02:00 to 01:00.
+    for n, time_of_day in enumerate(times):
+        orders.run(f"INSERT INTO orders VALUES ({n}, 'new', '2020-11-01 {time_of_day}')")
+        assert list(delivered(harness)) == [str(n)]
+
+
 def test_a_null_or_repeated_key_is_rejected_and_blocks_no_other(orders):
     orders.add((1, 0), (2, 1000), (3, 1000), (3, 1000), ("NULL", 1000), ("NULL", 1000))
     harness = orders.harness()
@@ -169,11 +173,11 @@ def test_a_baseline_of_many_pages_is_looked_up_and_compared(orders):
     items = delivered(harness)
     assert set(items) == set(map(str, range(0, 20_000, 20))) and {i["change"] for i in items.values()} == {"modified"}
     harness.advance(DAY)
-    assert delivered(harness) == {} and Cursor(harness.store).counts().tracked == 19_999
+    assert delivered(harness) == {} and stored(harness).counts().tracked == 19_999
 
 
 @only("postgres")
-def test_changed_rows_with_whole_numbers_for_keys_need_no_page_of_the_snapshot(orders):
+def test_changed_rows_need_no_query_each(orders):
     orders.run(
         f"INSERT INTO orders SELECT n, 'new', timestamp {at(0)} - n * interval '1 s' FROM generate_series(0, 20000) n"
     )
@@ -181,23 +185,24 @@ def test_changed_rows_with_whole_numbers_for_keys_need_no_page_of_the_snapshot(o
     harness = orders.harness(first_run="baseline", lag=0)
     delivered(harness)
     orders.run(f"UPDATE orders SET updated_at = {at(1)} WHERE id % 200 = 0")
-    pages = {key for page in Cursor(harness.store).snapshot().index.steady.pages() for key in page.ref.keys()}  # noqa: SIM118
-    with mock.patch.object(harness.store, "get", wraps=harness.store.get) as get:
+    with mock.patch.object(Cursor, "query", autospec=True, side_effect=Cursor.query) as queries:
         assert [item["change"] for item in delivered(harness).values()] == ["modified"] * 101
-    assert len(pages) > 3 and pages.isdisjoint(call.args[0] for call in get.call_args_list)
+    assert queries.call_count < 50
     orders.add((7, 2), (8, 2))
     assert {key: item["change"] for key, item in delivered(harness).items()} == {"7": "added"}
     orders.run(f"DELETE FROM orders WHERE id = 8 AND updated_at = {at(2)}")
     harness.advance(DAY)
-    assert delivered(harness) == {} and harness.rejected == {} and Cursor(harness.store).counts().tracked == 20_001
+    assert delivered(harness) == {} and harness.rejected == {} and stored(harness).counts().tracked == 20_001
 
 
 @only("postgres", "mysqlclient")
-def test_a_row_that_is_written_during_a_look_is_not_taken_for_new_at_the_next(orders):
-    def since(self, floor, top=None):
-        if top:
+def test_a_row_that_is_written_during_a_poll_is_not_taken_for_new_at_the_next(orders):
+    reads = itertools.cycle([False, True])  # A poll reads for its digest, and then for its rows.
+
+    def since(self, floor):
+        if next(reads):
             orders.run(f"UPDATE orders SET updated_at = {at(3)} WHERE id = 2")
-        return real(self, floor, top)
+        return real(self, floor)
 
     orders.add((1, 0), (2, 0), (3, 0))
     harness, real = orders.harness(first_run="baseline"), query.Query.since
@@ -214,7 +219,7 @@ def test_a_done_row_can_be_retried(orders):
     harness = orders.harness()
     before = delivered(harness)
     orders.run("DELETE FROM orders WHERE id = 3")
-    inbox.post(harness.store, Command("retry", ["1", "3"]))
+    command(harness, "retry", "1", "3")
     (item,) = delivered(harness).values()
     assert item["row"] == before["1"]["row"] and item["run_key"] != before["1"]["run_key"]
 
@@ -244,7 +249,7 @@ def test_a_wrong_column_is_named(orders, arguments, message):
 @pytest.mark.parametrize("number", [False, True], ids=["time", "number"])
 @pytest.mark.parametrize("seed", range(2))
 def test_transactions_that_commit_out_of_order(orders, seed, number):
-    """After each look, the items so far add up to the committed table, and none of them was in vain."""
+    """After each poll, the items so far add up to the committed table, and none of them was in vain."""
     chance, known, writers = random.Random(seed), {}, []
     orders.create(f"id int PRIMARY KEY, state text, updated_at {'int' if number else orders.time}")
     harness = orders.harness(lag=20, max_items=3, hook_params={"read_only": False} if orders.kind == "duckdb" else None)
@@ -284,7 +289,7 @@ def test_transactions_that_commit_out_of_order(orders, seed, number):
 
 
 @only("postgres", "mysqlclient")
-def test_writers_that_run_during_the_looks(orders):
+def test_writers_that_run_during_the_polls(orders):
     def write(first):
         chance = random.Random(first)
         with orders.open() as connection, connection.cursor() as cursor:

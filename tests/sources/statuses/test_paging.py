@@ -1,4 +1,4 @@
-"""A list is read whole, or the hook stops with a line that, once added, reads it whole."""
+"""A list is read whole, or the hook stops and names the field that may announce more."""
 
 import json
 import random
@@ -88,20 +88,108 @@ APIS = {
 }
 
 
+BY_OFFSET = {"offset_param": "offset"}
+BY_NUMBER = {"page_param": "page", "first_page": 1}
+ARGUMENTS = {
+    "kubernetes": {"next_page": "metadata.continue", "page_param": "continue"},
+    "deep total": BY_OFFSET,
+    "header token": {"next_page": "header:x-ms-continuationtoken", "page_param": "continuationtoken"},
+    "header both ways": {"next_page": "header:x-ms-continuation", "page_param": "header:x-ms-continuation"},
+    "next page header": {"next_page": "header:X-Next-Page", "page_param": "page"},
+    "total header": BY_OFFSET,
+    "range header": BY_OFFSET,
+    "google": {"next_page": "nextPageToken", "page_param": "pageToken"},
+    "slack": {"next_page": "response_metadata.next_cursor", "page_param": "cursor"},
+    "jira": {"offset_param": "startAt"},
+    "pages from 0": {"page_param": "page", "first_page": 0},
+    "pages from 1": BY_NUMBER,
+    "last id": {"next_page": "has_more && items[-1].id", "page_param": "starting_after"},
+    "page_no": BY_NUMBER,
+    "only a limit": BY_OFFSET,
+    "an odd link": {"next_page": "onward"},
+}
+
+
 @pytest.mark.parametrize("name", APIS)
-def test_the_line_that_is_shown_reads_every_page(server, name):
-    with pytest.raises(ConfigurationError, match="more pages") as caught:
+def test_a_paged_list_stops_the_hook_until_it_has_the_arguments(server, name):
+    with pytest.raises(ConfigurationError, match=r"more pages.*next_page=.*page_param=.*offset_param=.*=False"):
         ask(server, APIS[name], **LIST)
-    line = re.search(r"all, add (.*?)(, with the|\. To read)", str(caught.value))[1]
-    assert list(ask(server, APIS[name], **LIST, **eval(f"dict({line})"))) == list(range(7))
+    assert list(ask(server, APIS[name], **LIST, **ARGUMENTS[name])) == list(range(7))
     assert list(ask(server, APIS[name], **LIST, next_page=False)) == [0, 1, 2]
+
+
+def link(number):
+    return f"/a?page={number}"
+
+
+#: What stands beside page ``number`` of ``last``, with three records to a page, if the list has ``total`` records.
+BESIDE = {
+    "bitbucket": lambda number, last, total: {"pagelen": 3, "size": total, "page": number},
+    "total": lambda number, last, total: {"total": total},
+    "pages": lambda number, last, total: {"meta": {"total_pages": last if total else 0}},
+    "flag": lambda number, last, total: {"has_more": number < last, "cursor": "c"},
+    "last flag": lambda number, last, total: {"isLast": number == last},
+    "truncated": lambda number, last, total: {"IsTruncated": number < last},
+    "empty link": lambda number, last, total: {"next": None, "count": total},
+}
+
+
+def shrinking(beside, total):
+    """Serve ``total`` records. The last page has no link to a next one, and there is no page after it."""
+
+    def route(request):
+        number = int(request.query.get("page", 1)) + int(request.query.get("offset", 0)) // 3
+        if number > (last := max((total + 2) // 3, 1)) or int(request.query.get("offset", -1)) >= total:
+            return Answer(status=404)
+        body = {"items": ALL[:total][number * 3 - 3 : number * 3], "region": "eu", **beside(number, last, total)}
+        return Answer(body | ({"next": link(number + 1)} if number < last else {}), headers={"X-Shard": "7"})
+
+    return route
+
+
+@pytest.mark.parametrize("options", [{}, {"next_page": "next"}, BY_NUMBER, BY_OFFSET], ids=str)
+@pytest.mark.parametrize("name", BESIDE)
+def test_the_end_that_an_api_gives_counts_at_any_length_and_with_any_arguments(server, name, options):
+    for total in range(8):
+        assert list(ask(server, shrinking(BESIDE[name], total), **LIST, **options)) == list(range(total))
+
+
+def test_a_list_with_links_but_none_to_a_next_page_has_ended(server):
+    def beside(number, last, total):
+        return {"links": {"self": link(number), "first": link(1), "last": link(last)}}
+
+    for total in range(8):
+        assert len(ask(server, shrinking(beside, total), **LIST)) == total
+    answer = Answer(ALL, headers={"Link": '</a?page=1>; rel="self"', "X-Shard": "70"})
+    assert len(ask(server, answer, key="id", status="state", params={"per_page": 7})) == 7
+
+
+def test_a_bitbucket_list_that_fits_one_page(server):
+    answer = {"values": ALL[:2], "pagelen": 10, "size": 2, "page": 1}
+    assert ask(server, answer, **LIST | {"records": "values"}) == {0: "done", 1: "done"}
+
+
+@pytest.mark.parametrize("end", [{"has_more": False}, {"pages": 1}, {"next": None}])
+def test_a_cursor_on_a_page_that_says_it_is_the_last_is_not_followed(server, end):
+    assert len(ask(server, {"items": ALL, "cursor": "c", **end}, **LIST, next_page="cursor", page_param="c")) == 7
+    assert len(server.requests) == 1
+
+
+def test_a_page_is_not_short_by_a_size_that_only_repeats_the_request(server):
+    capped = api(query("offset"), lambda end: {"limit": 50, "truncated": False, "continue_on_error": False})
+    assert len(ask(server, capped, **LIST, **BY_OFFSET, params={"limit": 50})) == 7
+
+
+def test_a_cursor_is_followed_past_a_total_of_one_page(server):
+    route = api(query("cursor"), lambda end: {"total": 3, "cursor": token(end)})
+    assert len(ask(server, route, **LIST, next_page="cursor", page_param="cursor")) == 7
 
 
 def test_more_under_any_name_stops_the_hook_and_its_value_is_not_shown(server):
     rng = random.Random(14)
     for _ in range(150):
         name, value = "".join(rng.choices(string.ascii_lowercase, k=9)), rng.choice(["s3cret", 43, True, ["s3cret"]])
-        beside = rng.choice([{}, {"total": 3}, {"next": None}, {"kind": "List"}])
+        beside = rng.choice([{}, {"ok": True}, {"kind": "List"}])
         answer = rng.choice(
             [
                 Answer({"items": ALL[:3], name: value, **beside}),
@@ -128,6 +216,7 @@ def test_more_under_any_name_stops_the_hook_and_its_value_is_not_shown(server):
         {"IsTruncated": False, "limit": 100},
         {"extra": {"pagination": {"total_count": 7, "limit": 100}}},
         {"next": None, "error": False},
+        {"has_next": 0, "region": "eu"},
     ],
 )
 def test_a_list_that_is_plainly_whole_needs_no_argument(server, rest):
@@ -139,16 +228,20 @@ def test_a_list_that_is_plainly_whole_needs_no_argument(server, rest):
     "rest",
     [
         {"next": None, "total": 90},
-        {"next": None, "count": 90},
+        {"has_next": 1, "total": 7},
         {"has_more": False, "total": 90},
         {"total_count": 7, "incomplete_results": True},
-        {"total": 7, "scroll_id": "c"},
+        {"limit": 100, "scroll_id": "c"},
+        {"limit": 7},
+        {"pagelen": 7, "size": 90},
+        {"self": "/a", "total_policies": 90},
+        {"links": {"self": "/a", "older": "/a?before=7"}},
+        {"first": "id0", "last": "id6"},
         {"count": 7},
         {"done": False},
         {"total_policies": 90},
         {"result_type": "partial"},
-        {"total": 7, "offset": "itr7"},
-        {"next": None, "job_count": 90},
+        {"offset": "itr7"},
         {"last_version": 71},
         {"users": {"items": [{"id": 1}], "has_more": False}, "rest": "c"},
         {"facets": {"has_more": False}, "cursor": "c"},
@@ -156,10 +249,10 @@ def test_a_list_that_is_plainly_whole_needs_no_argument(server, rest):
         {"schedule": {"next": None}, "limit": 7},
         {"truncated": False, "nextToken": "c"},
         {"truncated": False, "onward": "c"},
-        {"total": 7, "complete": False},
+        {"complete": False},
         {"cursor": {"version": 3}},
         {"LastEvaluatedKey": {"type": "a"}},
-        {"total": 7, "links": [{"rel": "self", "href": "/a"}, {"rel": "next", "to": "/a?p=2"}]},
+        {"links": [{"rel": "self", "href": "/a"}, {"rel": "next", "to": "/a?p=2"}]},
     ],
 )
 def test_an_end_that_is_contradicted_or_not_plain_is_not_believed(server, rest):
@@ -240,9 +333,7 @@ def test_a_cursor_goes_into_the_body_of_a_post(server):
         "next_page": "data.jobs.pageInfo.hasNextPage && data.jobs.pageInfo.endCursor",
         "page_param": "json:variables.after",
     }
-    with pytest.raises(
-        ConfigurationError, match='add next_page="{next_page}", page_param="{page_param}"'.format(**line)
-    ):
+    with pytest.raises(ConfigurationError, match=r"by its field data\.jobs\.pageInfo\.hasNextPage"):
         ask(server, route, **options)
     assert list(ask(server, route, **options, **line)) == list(range(7))
     assert json.loads(server.requests[-1].body)["variables"] == {"team": "a", "after": "6"}
@@ -274,9 +365,7 @@ def test_a_parameter_that_the_api_ignores_is_named(server):
 
 
 def test_a_misspelt_next_page_is_no_end(server):
-    with pytest.raises(
-        ConfigurationError, match=r'next_page finds none.* To read them all, add next_page="nextPageToken"'
-    ):
+    with pytest.raises(ConfigurationError, match=r"field nextPageToken\. But next_page finds none"):
         ask(server, APIS["google"], **LIST, next_page="next_page_token", page_param="pageToken")
 
 
@@ -284,20 +373,22 @@ def test_a_misspelt_next_page_is_no_end(server):
 def test_nor_is_one_beside_a_field_that_may_be_meant(server, name):
     place = "headers" if ":" in name else "body"
     route = api(query("from"), **{place: lambda end: {name.removeprefix("header:"): token(end)} if end else {}})
-    with pytest.raises(ConfigurationError, match=rf"{name.removeprefix('header:')} could say so, and next_page names"):
+    with pytest.raises(ConfigurationError, match=rf"{name.removeprefix('header:')} could say so. But next_page"):
         ask(server, route, **LIST, next_page=f"{name}z", page_param="from")
     assert len(ask(server, route, **LIST, next_page=name, page_param="from")) == 7
     assert len(ask(server, route, **LIST, next_page=f"{name}z || `false`", page_param="from")) == 3
 
 
-@pytest.mark.parametrize("rest", [{"limit": 100, "page": 1}, {"cursor": None, "region": "eu"}])
+@pytest.mark.parametrize(
+    "rest", [{"limit": 100, "page": 1}, {"cursor": None}, {"region": "eu"}, {"nextSyncToken": "c"}]
+)
 def test_a_single_page_needs_no_cursor(server, rest):
     answer = Answer({"items": ALL, **rest}, headers={"X-Shard": "7"})
     assert len(ask(server, answer, **LIST, next_page="cursor", page_param="cursor")) == 7
 
 
 def test_nor_is_one_beside_a_link_header(server):
-    with pytest.raises(ConfigurationError, match='add next_page="header:Link"'):
+    with pytest.raises(ConfigurationError, match="by its header Link"):
         ask(server, Answer({"items": ALL}, headers={"Link": "</a?p=2>; rel=next"}), **LIST, next_page="nxt")
 
 
@@ -333,17 +424,16 @@ def test_a_cursor_that_is_repeated_with_no_records_is_the_end(server):
 def test_pages_that_hold_less_than_their_total_are_a_bad_read(server):
     route = api(query("from"), lambda end: {"total": 8}, lambda e: {"Link": f"<?from={e}>; rel=next"} if e else {})
     by_token = api(query("from"), lambda end: {"total": 8, "on": token(end), "has_more": bool(end)})
-    for answer, options in [
-        (route, {}),
-        (route, {"offset_param": "from"}),
-        (route, {"next_page": "header:Link"}),
-        (by_token, {"next_page": "on", "page_param": "from"}),
-        (by_token, {"next_page": "has_more && on", "page_param": "from"}),
+    for answer, options, next_page in [
+        (route, {}, "header:Link"),
+        (route, {"offset_param": "from"}, "!!items"),
+        (route, {"next_page": "header:Link"}, "header:Link"),
+        (by_token, {"next_page": "on", "page_param": "from"}, "on"),
+        (by_token, {"next_page": "has_more && on", "page_param": "from"}, "has_more && on"),
     ]:
-        with pytest.raises(PassingFault, match="hold 7 records, fewer than its field total") as caught:
+        with pytest.raises(PassingFault, match=r"hold 7 records, fewer than its field total.*\|\| `false`"):
             ask(server, answer, **LIST, **options)
-        shown = re.search(r'write next_page="(.*)"', str(caught.value))[1]
-        assert len(ask(server, answer, **LIST, **options | {"next_page": shown})) == 7
+        assert len(ask(server, answer, **LIST, **options | {"next_page": f"{next_page} || `false`"})) == 7
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from airflow_provider_sensors.sources.statuses.table import StatusTable
-from airflow_provider_sensors.sources.statuses.values import (
+from airflow_provider_sensors.common.values import (
     MAX_LENGTH,
     Unreadable,
     as_json,
@@ -15,6 +14,7 @@ from airflow_provider_sensors.sources.statuses.values import (
     encode,
     encode_entry,
 )
+from airflow_provider_sensors.sources.statuses.table import StatusTable, by_key
 
 
 class State(enum.Enum):
@@ -50,9 +50,9 @@ def test_what_xcom_could_not_carry_is_unreadable(status):
 
 def test_keys_and_statuses_have_a_longest_length():
     longest = "x" * MAX_LENGTH
-    assert StatusTable.of([longest], [longest]).mapping() == {longest: longest}
+    assert StatusTable.of([longest], [longest]).statuses == {longest: longest}
     for key, status in ((longest + "x", "done"), ("a", longest + "x")):
-        (found,) = StatusTable.of([key], [status]).statuses
+        (found,) = StatusTable.of([key], [status]).statuses.values()
         assert "longer than 4,096" in decode(found).why
 
 
@@ -63,5 +63,7 @@ def test_the_short_cuts_for_a_column_agree_with_encoding_each_entry():
     for _ in range(2000):
         size = rng.randint(0, 4)
         columns = [rng.choices(rng.sample(pool, rng.randint(1, 3)), k=size) for pool in (keys, statuses)]
-        table = StatusTable.of(*columns).with_text_keys()
-        assert list(zip(table.keys, table.statuses, strict=True)) == list(map(encode_entry, *columns))
+        entries = list(map(encode_entry, *columns))
+        twice = encode(Unreadable("the source lists this key more than once, with different statuses"))
+        expected = by_key([key for key, _ in entries], [status for _, status in entries], twice)
+        assert list(StatusTable.of(*columns).statuses.items()) == list(expected.items())

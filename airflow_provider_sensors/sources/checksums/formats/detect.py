@@ -1,205 +1,162 @@
-"""Chooses the form that accounts for every line, or says which line none accounts for, and what to pass."""
+"""
+Recognises which of the line layouts in ``forms.FORMS`` a checksum manifest has, when the user gives no ``format``.
+
+``reading.py`` tries ``md5sum_form``, then a table, then ``form_by_sign``, and then ``other_form``. Each function gets
+``top``, the text's first mebibyte, and returns a key of ``FORMS`` or None. Where two readings are possible, as when a
+size may be a column or a part of the name, the module does not guess. It raises a ``ConfigurationError`` that asks for
+``format`` or ``line_pattern``.
+"""
 
 from __future__ import annotations
 
 import re
 
-from airflow_provider_sensors.errors import ConfigurationError
-from airflow_provider_sensors.plain import one_line
-from airflow_provider_sensors.sources.checksums.entries import ALGORITHM, HEX, Columns, StrayLine, holds_digest
-from airflow_provider_sensors.sources.checksums.formats import lines
-from airflow_provider_sensors.sources.checksums.formats.forms import FORMS, MARKDOWN, SUM
+from airflow_provider_sensors.common.errors import ConfigurationError
+from airflow_provider_sensors.sources.checksums.entries import ALGORITHM, DIGEST, HEX, Columns
+from airflow_provider_sensors.sources.checksums.formats.forms import COMMENT, FORMS, MD5SUM, SUM, TAG, Form
+from airflow_provider_sensors.sources.checksums.formats.lines import PASS_A_PATTERN, match_lines, quoted, refusal
+from airflow_provider_sensors.sources.checksums.formats.tables import MARKDOWN
 
-_CONTENT = r"(?m)^[ \t]*+[^#;\s].*"
-_LABEL = rf"(?<![^\s(\[])(?:[a-z]+[_-])?(?:{ALGORITHM}|hash|checksum|digest)(?:[_-]?(?:sum|digest|hash))?(?![^\s):\]])"
+#: A line that is neither blank nor a comment.
+CONTENT = re.compile(r"(?m)^[ \t]*+[^#;\s].*")
 _EXTENSION = r"\.[A-Za-z]\w*+"
-#: The surest first. Beside a file's name, a URL is another column.
-_SIGNS_OF_A_NAME = (rf"^[^:]*{_EXTENSION}", "/", "[A-Za-z]")
-# A size, a date, a CRC or a bullet before other words. No size starts with a zero, as a track's number does.
-_NUMBER = r"(?<!\S)(?!0\d+\s)(?:\d[\d.,:/TZ+-]*+[kKMGT]?i?B?|[0-9a-fA-F]{8})\s++\S|^[^\w\s]\s"
-_YEAR = r"(?:19|20)\d\d"
-_DATE = rf"{_YEAR}(?:0[1-9]|1[0-2])[0-3]\d(?:\d\d)?"
-# A tab or an equals sign beside a checksum shows that all the rest is the name.
+_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d\d)?"
+
+# The patterns below are searched for in names. Each suggests that the name has swallowed another column.
+_SIZE_OR_DATE = r"\d[\d.,:/TZ+-]*+[kKMGT]?i?B?"
+#: The first or last word is a number, or the last word is a digest or a URL.
+_OUTER_COLUMN = rf"^\s*+{_SIZE_OR_DATE}(?:\s|$)|\s(?:{_SIZE_OR_DATE}|{SUM}|\w+://\S+)$"
+_LABEL = rf"(?<![^\s(\[])(?:[a-z]+[_-])?(?:{ALGORITHM}|hash|checksum|digest)(?:[_-]?(?:sum|digest|hash))?(?![^\s):\]])"
+#: The name holds a wide gap, a URL or the name of an algorithm, or it is a digest or Markdown.
+_NOT_PLAIN = rf"\t.|\s\s\S|\s\w+://|(?i:{_LABEL})|^(?:{SUM}|{MARKDOWN})$"
+#: More words follow a file's extension or a URL.
+_WORDS_AFTER_FILE = rf"(?:{_EXTENSION}|://\S++)\s++\S"
+#: A size, a date, a CRC or a bullet comes before other words. A number such as the 01 in "01 Intro.mp3" is not a size.
+_NUMBER_BEFORE_WORDS = rf"(?<!\S)(?!0\d+\s)(?:{_SIZE_OR_DATE}|{HEX}{{8}})\s++\S|^[^\w\s]\s|^\s"
+
+#: A line with a tab or an equals sign beside its checksum. All the rest of such a line is the name.
 _SET_APART = rf"(?m)^.*?(?:{HEX}{{8}}\t|(?:\S[ ]*+\t| = )(?:{ALGORITHM}:)?[\w+/]{{8}})"
 
 
-def by_sign(sample: str) -> str | None:
-    return next((name for name, form in FORMS.items() if form.sign and re.search(f"(?am){form.sign}", sample)), None)
-
-
-def at_a_glance(sample: str, file_name: str) -> str | None:
-    """Return the form of lines as ``md5sum`` writes them, with or without ``--tag``, if nothing casts doubt on it."""
-    for name, starts_with in (("gnu", "sum"), ("bsd", "label")):
-        if (found := lines.uniform(sample, starts_with)) and any(len(each.split()) == 1 for each in found[0]):
-            return None if _in_markdown(found[0]) else _dialect(name, found[0], sample, file_name)
+def md5sum_form(top: str, file_name: str) -> str | None:
+    """Return the form of a text that holds only comments and the lines of ``md5sum``, with or without ``--tag``."""
+    for form_name, entry in (("gnu", MD5SUM), ("bsd", TAG)):
+        columns, _, stray = match_lines(top, Form([entry], COMMENT))
+        if columns[0] and not stray and not _hides_a_column(form_name, columns[0], top):
+            return _dialect(form_name, columns, top, file_name)
     return None
 
 
-def choose(sample: str, file_name: str) -> str | None:
-    """Return the one form that accounts for ``sample``, or None if it is no list of entries in any."""
-    content = re.findall(_CONTENT, sample)
-    fits: dict[str, Columns] = {}
-    doubted, nearest = None, (0, "", "")
-    for name, form in FORMS.items():
-        if form.sign or form.dialect:
+def form_by_sign(top: str) -> str | None:
+    """Return the first form whose ``sign``, a pattern that is typical of that form, is found in the text."""
+    return next((name for name, form in FORMS.items() if form.sign and re.search(f"(?am){form.sign}", top)), None)
+
+
+def other_form(top: str, file_name: str) -> str | None:
+    """
+    Return the form that accounts for every line, or None if the text is not a list in any form.
+
+    The first fitting form that is not loose wins. A loose form wins only if it alone fits. Raises
+    ``ConfigurationError`` if the choice is unclear, or if a form fits only some of the lines.
+    """
+    content = CONTENT.findall(top) or [top]
+    fitting: dict[str, Columns] = {}
+    # The forms that fit every line, but whose names seem to hold another column.
+    doubted: list[str] = []
+    # For each form that fits only some lines: how many lines it fits, the first line that it does not, and its name.
+    near_misses = []
+    for form_name, form in FORMS.items():
+        if form.sign or form.is_dialect:
             continue
-        (names, values), rest = lines.split(sample, form)
-        if not names or (form.loose and not _is_a_list(names, content)):
+        columns, _, stray = match_lines(top, form)
+        if not (names := columns[0]) or (form.is_loose and _is_prose(names, len(content))):
             continue
-        if stray := lines.first_stray(sample, form, names, rest):
-            nearest = max(nearest, (len(names), name, stray), key=lambda each: each[0])
-        elif _in_markdown(names) or _hides_a_column(name, names, sample):
-            doubted = doubted or name
-        elif not form.loose:
-            return _dialect(name, names, sample, file_name)
+        if stray:
+            near_misses.append((len(names), stray, form_name))
+        elif _hides_a_column(form_name, names, top):
+            doubted.append(form_name)
+        elif form.is_loose:
+            fitting[form_name] = columns
         else:
-            fits[name] = names, values
-    if len(fits) == 1 and (doubted is None or FORMS[doubted].loose):
-        ((name, columns),) = fits.items()
-        return _unless_a_notice(name, columns, content[0])
-    if fits or doubted:
-        line = min(filter(holds_digest, content), key=_words, default=content[0])
-        options = " or ".join(f'format="{name}"' for name in filter(None, (doubted, *fits)))
+            return _dialect(form_name, columns, top, file_name)
+    if len(fitting) == 1 and all(FORMS[each].is_loose for each in doubted):
+        return _unless_a_notice(*fitting.popitem(), content[0])
+    if possible := [*doubted, *fitting]:
+        line = next(filter(re.compile(DIGEST).search, content), content[0])
+        choices = " or ".join(f'format="{each}"' for each in possible)
         raise ConfigurationError(
-            f"a list that can be read in two ways: in {_quoted(line)}, what seems a size, a date, a label, a mark or "
-            f"padding may be part of the name. If it is, pass {options}. If not, pass {_suggested(line)}"
+            f"a list that can be read in two ways: in {quoted(line)}, what seems a size, a date, a label, a mark or "
+            f"padding may be part of the name. If it is, pass {choices}. If not, {PASS_A_PATTERN}"
         )
-    if nearest[0]:
-        raise refusal(StrayLine(nearest[2]), sample, nearest[1])
+    if near_misses:
+        raise refusal(*max(near_misses)[1:])
     return None
 
 
-def _is_a_list(names: list[str], content: list[str]) -> bool:
-    """Beside prose, names such as "RequestId" are the fields of a notice."""
-    return len(names) >= len(content) or (len(names) * 2 >= len(content) and bool(re.search("[./]", "".join(names))))
+def _is_prose(names: list[str], lines: int) -> bool:
+    """
+    Say whether a loose form has matched too few of the text's ``lines`` for the text to be a manifest.
+
+    If any name has a dot or a slash, as a path does, half of the lines are enough. Otherwise all lines must match,
+    because names such as "RequestId" may be the fields of an error page.
+    """
+    return len(names) < (lines / 2 if re.search("[./]", "".join(names)) else lines)
 
 
-def _unless_a_notice(form: str, columns: Columns, line: str) -> str | None:
-    """Dates are no checksums, and a lone sentence or number beside no file's name may be anything."""
-    names, values = columns
+def _unless_a_notice(form_name: str, columns: Columns, line: str) -> str | None:
+    """
+    Return ``form_name``, unless this loose form may have matched a message that is no manifest.
+
+    Return None if every checksum looks like a date. Raise ``ConfigurationError`` for a single entry such as "build
+    12345678", which reads like a sentence and does not clearly name a file.
+    """
+    (name, *others), values = columns
     if all(re.fullmatch(_DATE, str(value)) for value in values):
         return None
-    is_prose = " " in names[0] or f"{names[0]}:" in line or str(values[0]).isdecimal()
-    if len(names) == 1 and is_prose and not re.search(rf"{_EXTENSION}|\.7z|/", names[0]):
+    is_sentence = " " in name or f"{name}:" in line or str(values[0]).isdecimal()
+    if is_sentence and not others and not re.search(rf"{_EXTENSION}|\.7z|/", name):
         raise ConfigurationError(
-            f'a notice or a single entry, {_quoted(line)}. If it is an entry, pass format="{form}"'
+            f'a notice or a single entry, {quoted(line)}. If it is an entry, pass format="{form_name}"'
         )
-    return form
+    return form_name
 
 
-def _dialect(name: str, names: list[str], sample: str, file_name: str) -> str:
-    """Tell GNU's form from its dialects."""
-    if name != "gnu":
-        return name
-    if len(re.findall(r"(?m)^\S++ [U^?]", sample)) == len(names) > 1:
+def _dialect(form_name: str, columns: Columns, top: str, file_name: str) -> str:
+    """Tell GNU's form from its dialects. Any other form is returned as it is."""
+    if form_name != "gnu":
+        return form_name
+    names, values = columns
+    if len(re.findall(r"(?m)^\S++ [U^?]", top)) == len(names) > 1:
         raise ConfigurationError(
-            f"a list that can be read in two ways: the first letter of {_quoted(names[0])} may be a mode of shasum. "
+            f"a list that can be read in two ways: the first letter of {quoted(names[0])} may be a mode of shasum. "
             'If it is, pass format="shasum". If not, pass format="gnu"'
         )
-    padded = not re.search(r"(?m)^[ \t]*+\S++(?: [ *]?|\t)\S", sample)
-    if padded or (len(names) > 1 and all(each[-1] in " \t" for each in names)):
+    indented = [name[0] == " " for name in names]
+    # If the checksums differ in length, only the shorter ones may be padded.
+    is_padded = all(indented) or (any(indented) and len(set(map(len, values))) > 1)
+    if is_padded or (len(names) > 1 and all(name[-1] in " \t" for name in names)):
         return "checksum-first"
-    bag = re.fullmatch(r"(?:tag)?manifest-\w+\.txt", file_name) or all(each.startswith("data/") for each in names)
-    return "bagit" if bag else name
+    return "bagit" if re.fullmatch(r"(?:tag)?manifest-\w+\.txt", file_name) else "gnu"
 
 
-def _in_markdown(names: list[str]) -> bool:
-    return any(name[0] in "`*[" and re.fullmatch(MARKDOWN, name.strip()) for name in names)
+def _hides_a_column(form_name: str, names: list[str], top: str) -> bool:
+    """Say whether every name seems to hold another column, such as a size."""
 
+    def is_on_every_line(pattern: str) -> bool:
+        return len(re.findall(pattern, top)) >= len(names)
 
-def _hides_a_column(form: str, names: list[str], sample: str) -> bool:
-    """Say whether every name seems to hold more than a name."""
-    padded = form == "cksum" and len(names) > 1 and all(name[-1].isspace() for name in names)
-    marked = form == "gnu" and len(re.findall(r"(?m)^\S++ [^\w\s] \S", sample)) >= len(names)  # As by Git LFS.
-    if padded or marked:
-        return True
-    has_total = len(names) > 2 and names[-1].isdecimal()
-    names = [name.strip() for name in (names[:-1] if has_total else names)]
-    labelled = sum(bool(re.search(_LABEL, name, re.I)) for name in names if form == "name-first" or " " in name)
-    # In a line exactly as md5sum writes it, "2024 report.pdf" is a name, and so is a digest.
-    exact = form == "gnu" and len(re.findall(r"(?m)^\S++ [ *]\S", sample)) >= len(names)
-    if form == "bsd" or labelled * 2 >= len(names):
-        return form != "bsd"
-    if form in ("gnu", "size-first") and not exact and all(re.fullmatch(SUM, name) for name in names):
-        return True
-    if not all(len(name.split()) > 1 for name in names):
+    if form_name == "bsd":
         return False
-    if all(re.search(r"\t|\s\s|\s\w+://", name) for name in names):
-        return True
-    if len(re.findall(_SET_APART, sample)) >= len(names):
-        return False
-    if not exact and all(re.search(rf"(?:{_EXTENSION}|://\S++)\s", name) for name in names):
-        return True
-    if any(re.search(rf"{_EXTENSION}\s", name) and not re.search(rf"{_EXTENSION}$", name) for name in names):
-        return True
-    if exact:  # A number before every name may be a column, unless it is a year.
-        return all(re.match(_NUMBER, name) for name in names) and not all(re.match(f"{_YEAR} ", name) for name in names)
-    return form not in ("sfv", "cksum") and all(re.search(_NUMBER, name) for name in names)
-
-
-def refusal(stray: StrayLine, sample: str, form: str | None = None) -> ConfigurationError:
-    """Quote the line, and show a pattern that reads it or, beside the entries of ``form``, passes it over."""
-    line: str = stray.args[0]
-    known = FORMS.get(form or "")
-    entries = [each for each in re.findall(_CONTENT, sample) if known and lines.split(each, known)[0][0]]
-    if not (entries := [each for each in entries if each != line]):
-        return ConfigurationError(f"in no known form, at {_quoted(line)}. To read such lines, pass {_suggested(line)}")
-    if known and lines.split(line, known)[0][0]:
-        return ConfigurationError(
-            f'in format="{form}", but a name holds a digest in the line {_quoted(line)}. '
-            f"If that is no damage and no further column, pass {_suggested(min(entries, key=_words))}"
-        )
-    start = re.escape(line.split()[0][:40]) if line.split() else ""
-    skipping = _suggested(min(entries, key=_words), rf"^\s*{start}|")
-    return ConfigurationError(
-        f'in format="{form}" but for the line {_quoted(line)}. If that is no entry and no damage, pass {skipping}'
-    )
-
-
-def _words(line: str) -> int:
-    return len(line.split())
-
-
-def _quoted(line: str) -> str:
-    return f"'{one_line(line.strip(), 300)}'"
-
-
-def _suggested(line: str, alternative: str = "") -> str:
-    """Return a ``line_pattern`` for lines like this one."""
-    pieces = re.split(rf"({SUM}|[^\s,;|:\"'`=()<>&]++(?:://[^\s,;|\"'<>]++)?)", line.strip()[:1000])
-    words = {at: pieces[at] for at in range(1, len(pieces), 2)}
-    checksum = max(
-        words, key=lambda at: (bool(re.fullmatch(rf"{SUM}|{HEX}{{8,}}", words[at])), len(words[at])), default=0
-    )
-    others = [at for at in words if at != checksum and not re.fullmatch(rf"(?i){SUM}|{_LABEL}", words[at])]
-    if not others:
-        return "a line_pattern with the groups (?P<name>...) and (?P<checksum>...). It may span lines, with \\n"
-    name = max(others, key=lambda at: [bool(re.search(each, words[at])) for each in _SIGNS_OF_A_NAME])
-    size = min(len(words[checksum]), 20)
-    digest = rf"{HEX}{{{size},}}" if re.fullmatch(f"{HEX}+", words[checksum]) else rf"[\w+/:=-]{{{size},}}"
-    groups = dict.fromkeys(words, r"\S+") | {name: "(?P<name>.+?)", checksum: f"(?P<checksum>{digest})"}
-    parts = [groups.get(at) or re.sub(r"(?:\\\s)+", r"\\s+", re.escape(piece)) for at, piece in enumerate(pieces)]
-    pattern = rf"{alternative}^\s*{''.join(parts)}\s*$".replace('"', r"\"")
-    return f'line_pattern=r"{one_line(pattern, 600)}"'
-
-
-def by_pattern(text: str, line_pattern: str) -> bytes:
-    """Return the rows that a user's pattern finds. A line that it matches with no ``name`` is passed over."""
-    pattern, spans = re.compile(line_pattern, re.MULTILINE), bool(re.search(r"\\n|\n", line_pattern))
-    pairs, strays, at = [], [], 0
-    while at < len(text):
-        line = text[at : text.index("\n", at)]
-        if line.lstrip().startswith("#"):
-            pass
-        elif match := pattern.match(text, at) if spans else pattern.search(line):
-            pairs += [(match["name"], match["checksum"])] if match["name"] is not None else []
-            at = max(match.end() - 1, at) if spans else at
-        elif holds_digest(line):
-            strays.append(line)
-        at = text.index("\n", at) + 1
-    if pairs and strays:
-        raise ConfigurationError(
-            f"a list with a digest on a line that line_pattern does not match: {_quoted(strays[0])}. "
-            "To pass such lines over, start it with an alternative that has no groups, such as ^Commit:|"
-        )
-    return lines.as_rows(pairs)
+    if all(name[0] == " " for name in names):
+        names = [name.strip() for name in names]
+    elif form_name == "gnu" and is_on_every_line(r"(?m)^[ \t]*+\S++ [ *]"):
+        # md5sum writes any name as it is, so its lines are doubted only if they have a column that is lined up.
+        is_lined_up = len(names) > 1 and re.search(r"(?m)^ |  |\t", "\n".join(names))
+        return all(re.search(_OUTER_COLUMN, name) for name in names) and bool(is_lined_up)
+    signs = [_NOT_PLAIN]
+    if not is_on_every_line(_SET_APART):
+        signs += [_WORDS_AFTER_FILE, r"\s$" if form_name in ("sfv", "cksum") else _NUMBER_BEFORE_WORDS]
+        # If one name ends in words after its extension, then a second word in any other name is a column too.
+        if any(re.search(_WORDS_AFTER_FILE, name) and not re.search(rf"{_EXTENSION}$", name) for name in names):
+            signs.append(r"\s\S")
+    return all(map(re.compile("|".join(signs)).search, names))

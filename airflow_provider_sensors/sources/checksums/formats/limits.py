@@ -1,28 +1,47 @@
-"""Limits on a manifest's shape. Its size alone does not bound the memory: two bytes can make an object."""
+"""
+Limits the lines, columns, cells and JSON values of a checksum manifest, to bound the memory that parsing takes.
+
+``max_manifest_bytes`` alone cannot do that, since two bytes of text can make a Python object. The parsers raise
+``ConfigurationError`` beyond a limit, and users cannot change the limits.
+"""
 
 from __future__ import annotations
 
-from airflow_provider_sensors.errors import ConfigurationError
+import re
+from collections.abc import Iterator
 
-#: Also the most objects and the most records in JSON.
+from airflow_provider_sensors.common.errors import ConfigurationError
+
+#: The most lines in a text. It is also the most objects, and the most records, in JSON.
 MAX_LINES = 10_000_000
-MAX_LINE_BYTES = 1 << 20
+MAX_LINE_LENGTH = 1 << 20
 MAX_COLUMNS = 1_000
 MAX_CELLS = 100_000_000
-#: For JSON that has to be loaded whole.
+#: The most values in JSON that has to be loaded whole.
 MAX_VALUES = 30_000_000
 
 
-def require_few(text: bytes, marks: bytes, most: int, what: str) -> None:
-    """Refuse a text that holds more than ``most`` of the bytes in ``marks``, each of which stands for one ``what``."""
-    if len(text) > most and sum(map(text.count, marks)) > most:
+def require_at_most(most: int, count: int, what: str) -> None:
+    if count > most:
         raise ConfigurationError(f"too large: it has more than {most:,} {what}")
 
 
-def require_modest_lines(text: bytes) -> None:
-    """Refuse too many lines, or too long a one. The last must have its line end."""
-    require_few(text, b"\n", MAX_LINES, "lines")
-    start = 0
-    while start < len(text):
-        if not (start := text.rfind(b"\n", start, start + MAX_LINE_BYTES) + 1):
-            raise ConfigurationError(f"not a list: it has a line of more than {MAX_LINE_BYTES:,} bytes")
+def require_few(text: str, marks: str, most: int, what: str) -> None:
+    """
+    Refuse a text that holds more than ``most`` of the characters in ``marks``, as a cheap estimate of its shape.
+
+    :param what: What those characters stand for, such as "lines" for line feeds. The message uses it.
+    """
+    if len(text) > most:
+        require_at_most(most, sum(map(text.count, marks)), what)
+
+
+def parts(text: str) -> Iterator[str]:
+    """
+    Yield ``text`` in parts of whole lines, each of at most ``MAX_LINE_LENGTH`` characters. Refuse a longer line.
+
+    A last line without a line end is a part of its own.
+    """
+    for match in re.finditer(rf"(?s).{{0,{MAX_LINE_LENGTH - 1}}}\n|.+", text):
+        require_at_most(MAX_LINE_LENGTH, len(match[0]), "characters in a line")
+        yield match[0]

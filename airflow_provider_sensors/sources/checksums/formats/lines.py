@@ -1,263 +1,178 @@
 """
-From lines to entries. Each line stands alone, so that a diff need read only those that changed.
+Parses a checksum manifest line by line, in a form of ``forms.FORMS`` or by the user's ``line_pattern``.
 
-Tables, JSON and forms that span lines are first rewritten as rows: one JSON array of name and checksum on each line.
+A damaged entry must not be lost unnoticed, so a "stray" line among entries raises ``ConfigurationError``. In a form, a
+line is stray if it is no entry and ``Form.others`` does not allow it, or if its name seems to hold another digest. Most
+forms allow comments and prose, which are skipped, with a warning if they hold 32 hex digits in a row. With
+``line_pattern``, a line is stray if it holds a digest and does not match. A line that ``line_pattern`` matches with no
+``name`` is skipped without a warning, since the user asked for that.
 """
 
 from __future__ import annotations
 
+import functools
+import logging
 import re
-from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-import msgspec
-
+from airflow_provider_sensors.common.errors import ConfigurationError
+from airflow_provider_sensors.common.plain import one_line
 from airflow_provider_sensors.sources.checksums.entries import (
+    DIGEST,
     HEX,
     USUAL,
-    ChecksumValue,
     Columns,
-    StrayLine,
     Value,
-    compiled,
-    holds_digest,
-    is_hex,
+    are_plain,
+    from_cells,
     strongest,
-    tidy,
     value_of,
 )
-from airflow_provider_sensors.sources.checksums.formats.forms import FORMS, Form
-from airflow_provider_sensors.sources.checksums.formats.legacy import LEGACY
+from airflow_provider_sensors.sources.checksums.formats import limits
+from airflow_provider_sensors.sources.checksums.formats.forms import FORMS, MD5SUM, TAG, Form
 
-ROWS = "rows"
-#: Sets the name of a form, as it is stored, apart from those of release 0.1.
-PREFIX = "format="
-#: Each form by the name under which it is stored.
-STORED = {ROWS: Form((), spans=True)} | LEGACY | {PREFIX + name: form for name, form in FORMS.items()}
-_STYLE = re.compile(r"(?P<sum>[0-9a-f]{32,}+)(?P<gap> [ *])|(?P<label>\w++) \(")
-_SIZES = {algorithm: size for size, algorithm in USUAL.items()}
-# A digest that is a word of a name is a column that was not expected, or the next line run in.
-_DIGEST_WORD = (
-    rf"{HEX}{{32}}[ \t\0]++\S|[ \t\0](?:\w{{2,9}}[:=])?(?:{HEX}{{32,}}+(?![./]|[_-]\D)|[\w+/]{{22,86}}==?(?!\S))"
+log = logging.getLogger(__name__)
+
+PASS_A_PATTERN = (
+    "pass line_pattern, a regular expression with the groups (?P<name>...) and (?P<checksum>...). "
+    "To pass over lines that are not entries, start it with an alternative that has no groups, such as ^Commit:|"
 )
-_ESCAPES = {"n": "\n", "r": "\r"}
-_LOWER_HEX = b"0123456789abcdef"
-_PUNCTUATION = bytes.maketrans(b"()[]\"'*:=,", b" " * 10)
+#: Matches a digest inside a name. The line then has an unexpected column, or a lost line end has joined two entries.
+_DIGEST_IN_NAME = (
+    rf"{HEX}{{32}}[ \t\r\0]++\S|[ \t\0](?:\w{{2,9}}[:=])?(?:{HEX}{{32,}}+(?![./]|[_-]\D)|[\w+/]{{22,86}}==?(?!\S))"
+)
+#: md5sum writes any name as it is, so in its lines only a whole second entry is refused.
+_ENTRY_IN_NAME = {MD5SUM: rf"{HEX}{{32}} [ *]\S", TAG: rf"\) ?= ?{HEX}{{32}}.*\("}
+_HEX_TO_ZERO = bytes.maketrans(b"123456789abcdefABCDEF", b"0" * 21)
+_HEX_IN_GROUPS = re.compile(rf"{HEX}{{2,8}}+(?:[\s:]++{HEX}{{2,8}}+)++")
+_ESCAPES = {"n": "\n", "r": "\r", "\\": "\\"}
 
 
-class _Row(msgspec.Struct, array_like=True, gc=False):
-    name: Any
-    checksum: Any
+def read_lines(text: str, form_name: str) -> Columns:
+    """
+    Return the entries of ``text``, or empty columns if the text is not in this form at all.
 
-
-_ROW_DECODER = msgspec.json.Decoder(_Row)
-
-
-def split(text: str, form: Form) -> tuple[Columns, str]:
-    """Return the entries of ``text``, and its other lines."""
+    Raises ``ConfigurationError`` if the form accounts for some entries, but not for another line.
+    """
+    form = FORMS[form_name]
     names: list[str] = []
     values: list[Value] = []
-    for entry in form.entries:
-        pattern = compiled(rf"(?am)^[ \t]*+{entry}$")
-        pieces, step = pattern.split(text), pattern.groups + 1
-        column = {group: pieces[at::step] for group, at in pattern.groupindex.items()}
-        sums, text = column["sum"], "".join(pieces[::step])
-        labels, escaped = column.get("label") or [None] * len(sums), column.get("escaped", ())
-        usual = all(label in (None, USUAL.get(size)) for label, size in set(zip(labels, map(len, sums), strict=True)))
-        values += sums if usual and _are_usual(sums) else map(_value, sums, labels)
-        found = column.get("name") or [""] * len(sums)
-        names += map(_unescaped, found, escaped) if any(escaped) else found
-        if text.isspace():
-            break
-    return (list(map(form.decode, names)) if form.decode else names, values), text
-
-
-def first_stray(text: str, form: Form, names: list[str], rest: str) -> str | None:
-    """Return a line that ``form`` does not account for, given what ``split`` made of ``text``."""
-    if not form.others:
-        return None
-    if not rest.isspace() and (stray := re.search(rf"(?am)^(?![ \t]*+$|(?:{form.others})$).+", rest)):
-        return stray[0]
-    if word := _digest_word(names):
-        return next((line for line in text.split("\n") if word in line), word)
-    return None
-
-
-def _digest_word(names: list[str]) -> str | None:
-    joined = "\n".join(names)
-    word = any(space in joined for space in " \t\0") and compiled(_DIGEST_WORD).search(joined)
-    return word[0] if word else None
-
-
-def rewrite(text: str, form: Form, unnamed: str) -> bytes:
-    """Return the rows of a form that spans lines. An entry with no name is called ``unnamed``."""
-    if form.reader:
-        pairs = [(name, sums and _value(sums, None)) for name, sums in form.reader(text)]
-    else:
-        pairs = list(zip(*_entries(text, form), strict=True))
-    return as_rows((name or unnamed, _as_cell(value)) for name, value in pairs)
-
-
-def _as_cell(value: Value) -> str | bool:
-    if isinstance(value, str):
-        return value
-    return False if value.problem else f"{value.algorithm}:{value.checksum}"
-
-
-def as_rows(pairs: Iterable[tuple[Any, Any]]) -> bytes:
-    return msgspec.json.Encoder().encode_lines(pairs)
-
-
-def parse(text: bytes, form: str, at_a_time: int = 1 << 17) -> Iterator[Columns]:
-    """Yield the entries of ``text``, a part at a time. Raises ``StrayLine``."""
-    for part in _parts(text, at_a_time):
-        yield tidy(*(_rows(part) if STORED[form].spans else _lines(part, form)))
-
-
-def search(text: bytes, form: str, wanted: Collection[str]) -> Iterator[tuple[str, Value]]:
-    """Yield what ``text`` says of the wanted names. It parses only the parts that hold a word of one, or an escape."""
-    words = {max(name.encode().translate(_PUNCTUATION).split(), key=len, default=b"") for name in wanted}
-    everywhere = b"" in words or any("\ufffd" in name for name in wanted)
-    spellings = {prefix + word for word in words for prefix in (b"", b"./")}
-    marks = b"\\%'\"" if STORED[form].decode else b"\\"
-    for part in _parts(text, 1 << 15):
-        if everywhere or any(mark in part for mark in marks):
-            likely = True
-        elif len(words) <= 4:
-            likely = any(word in part for word in words)
-        else:
-            likely = not spellings.isdisjoint(part.translate(_PUNCTUATION).split())
-        for names, values in parse(part, form) if likely else ():
-            yield from (pair for pair in zip(names, values, strict=True) if pair[0] in wanted)
-
-
-def body_of(text: bytes, form: str) -> memoryview:
-    """Return ``text`` without the prose above and below its entries, which often holds the time of writing."""
-
-    def is_prose(line: bytes) -> bool:
-        try:
-            return not STORED[form].spans and not _lines(line, form)[0]
-        except StrayLine:
-            return False
-
-    start, end = 0, len(text)
-    for _ in range(100):
-        if start < end and is_prose(text[start : (stop := text.index(b"\n", start) + 1)]):
-            start = stop
-        elif start < end and is_prose(text[(stop := text.rfind(b"\n", 0, end - 1) + 1) : end]):
-            end = stop
-        else:
-            break
-    return memoryview(text)[start:end]
-
-
-def _parts(text: bytes, size: int) -> Iterator[bytes]:
-    start = 0
-    while start < len(text):
-        end = text.find(b"\n", start + size) + 1 or len(text)
-        yield text[start:end]
-        start = end
-
-
-def _are_hex(checksums: list[Any]) -> bool:
-    return not "".join(checksums).encode().translate(None, _LOWER_HEX)
-
-
-def _are_usual(checksums: list[Any]) -> bool:
-    """Say whether these are all in lower-case hex and of a known length, and so need no closer look."""
-    return set(map(len, checksums)) <= USUAL.keys() and _are_hex(checksums)
-
-
-def _lines(part: bytes, form: str) -> Columns:
-    text = part.decode(errors="replace")
-    style = {PREFIX + "gnu": "sum", PREFIX + "bsd": "label"}.get(form)
-    return (style and uniform(text, style)) or _entries(text, STORED[form])
-
-
-def _entries(text: str, form: Form) -> Columns:
-    (names, values), rest = split(text, form)
-    if stray := first_stray(text, form, names, rest):
-        raise StrayLine(stray)
+    for part in [form.prepare(text)] if form.spans_lines else limits.parts(text):
+        (more_names, more_values), rest, stray = match_lines(part, form)
+        if stray and (names or more_names):
+            raise refusal(stray, form_name)
+        if stray:  # The text is not in this form at all. It may be an error page.
+            return [], []
+        pass_over(rest)
+        names += more_names
+        values += more_values
     return names, values
 
 
-def uniform(text: str, starts_with: str) -> Columns | None:
-    """
-    Read lines that are all exactly as one tool writes them, by position. Return None for any others.
-
-    :param starts_with: ``"sum"`` for GNU's lines, and ``"label"`` for BSD's.
-    """
-    if not (style := _STYLE.match(text)) or not style[starts_with]:
-        return None
-    if label := style["label"]:
-        if not (size := _SIZES.get(label)):
-            return None
-        line = rf"{label} \(.{{{size + 5},}}+(?<=\) = .{{{size}}})"
-        name_at, sum_at = slice(len(label) + 2, -size - 4), slice(-size, None)
+def match_lines(text: str, form: Form) -> tuple[Columns, str, str]:
+    """Return the entries of ``text``, its other lines, and a line that ``form`` does not account for, or else ""."""
+    names: list[str] = []
+    values: list[Value] = []
+    rest, stray = text, ""
+    for entry in form.entries:
+        # One split reads all lines, several times as fast as a match for each line. The split gives the text before the
+        # first entry, then that entry's groups, then the text before the next entry, and so on.
+        pattern = re.compile(rf"(?am)^[ \t]*+{entry}$")
+        pieces, step = pattern.split(rest), pattern.groups + 1
+        column = {group: pieces[index::step] for group, index in pattern.groupindex.items()}
+        found, escaped, rest = column["name"], column.get("escaped", []), "".join(pieces[::step])
+        stray = stray or _line_with_second_digest(text, "\n".join(found), entry)
+        names += map(_unescaped, found, escaped) if any(escaped) else found
+        values += _values(column["sum"], column.get("label") or [""] * len(found))
+        if not rest.strip():
+            break
     else:
-        if (size := len(style["sum"])) not in USUAL:
-            return None
-        line = rf".{{{size}}}{re.escape(style['gap'])}\S.*+"
-        name_at, sum_at = slice(size + 2, None), slice(size)
-    if not re.fullmatch(rf"(?:{line}\n)++", text):
-        return None
-    each = text[:-1].split("\n")
-    names = [line[name_at] for line in each]
-    sums: list[Any] = [line[sum_at] for line in each]
-    return (names, sums) if _are_hex(sums) and not _digest_word(names) else None
+        unknown = re.search(rf"(?am)^(?![ \t]*+$|(?:{form.others})$).+", rest)
+        stray = unknown[0] if unknown else stray
+    return (list(map(form.decode, names)) if form.decode else names, values), rest, stray
 
 
-def _value(sums: str, label: str | None) -> Value:
-    """Return what stands for all the digests of one entry."""
-    if sums.isdecimal() and len(sums) <= 10 and not label:
-        return sums
-    if sums.isalnum():
-        return _whole(sums, label or "")
-    if re.fullmatch(rf"{HEX}{{2,8}}+(?:[\s:]++{HEX}{{2,8}}+)++", sums):
-        return _whole(re.sub(r"\W", "", sums), label or "")
-    found = re.findall(r"(?:([\w/-]{2,15}):?(?: =)?\s++)?(\S+)", sums)
-    best = strongest([_whole(each, own or label or "") for own, each in found])
-    return best if best.problem else value_of(best.checksum, best.algorithm)
-
-
-def _whole(checksum: str, label: str) -> Value:
-    """Reject a digest whose length does not fit its label or, if it is hex and has none, any usual algorithm."""
-    value = value_of(checksum, label)
-    text, algorithm, _ = value if isinstance(value, ChecksumValue) else (value, USUAL.get(len(value), ""), "")
-    if is_hex(text):
-        fits = len(text) == _SIZES.get(algorithm, len(text)) and bool(algorithm)
-    else:  # Three hex digits make two of base64.
-        fits = not label or algorithm not in _SIZES or len(text.rstrip("=")) == -(-_SIZES[algorithm] * 2 // 3)
-    return value if fits else ChecksumValue(problem=f"{checksum} is not a whole checksum")
+def _line_with_second_digest(text: str, names: str, entry: str) -> str:
+    """
+    Return the first line whose name seems to have swallowed another digest, or "". ``names`` has a name on each line.
+    """
+    may_hold_digest = "=" in names or _holds_long_hex(names)
+    if match := may_hold_digest and re.search(_ENTRY_IN_NAME.get(entry, _DIGEST_IN_NAME), names):
+        return next(line for line in text.split("\n") if match[0] in line)
+    return ""
 
 
 def _unescaped(name: str, escaped: str) -> str:
-    return re.sub(r"\\([nr\\])", lambda match: _ESCAPES.get(match[1], "\\"), name) if escaped else name
+    return re.sub(r"\\([nr\\])", lambda match: _ESCAPES[match[1]], name) if escaped else name
 
 
-def _rows(part: bytes) -> Columns:
-    rows = _ROW_DECODER.decode_lines(part)
-    names, sums = [row.name for row in rows], [row.checksum for row in rows]
-    if {*map(type, names), *map(type, sums)} == {str} and all(names) and _are_usual(sums):
-        return names, sums
-    found = [(str(row.name), _cell(row.checksum)) for row in rows if _is_name(row.name)]
-    nameless = [row.checksum for row in rows if not _is_name(row.name) and holds_digest(str(row.checksum))]
-    found += [(str(checksum), ChecksumValue(problem="this checksum has no name")) for checksum in nameless]
-    return [name for name, _ in found], [value for _, value in found]
+def _values(sums: list[Any], labels: list[str]) -> list[Value]:
+    """Return the value of each line. If all are plain hex that fits its label, they need no work line by line."""
+    labels_fit = all(label in ("", USUAL.get(size)) for size, label in set(zip(map(len, sums), labels, strict=True)))
+    return sums if labels_fit and are_plain(sums) else list(map(_value, sums, labels))
 
 
-def _is_name(name: object) -> bool:
-    return type(name) in (str, int) and name != ""
+def _value(sums: str, label: str | None) -> Value:
+    """Return the value of the ``sum`` group of one line."""
+    if sums.isdecimal() and len(sums) <= 10 and not label:  # cksum and sum write a number of any length.
+        return sums
+    if _HEX_IN_GROUPS.fullmatch(sums):
+        sums = re.sub(r"\W", "", sums)
+    if " " not in sums and "\t" not in sums:
+        return value_of(sums, label or "", is_digest=True)
+    labelled = re.findall(r"(?:([\w/-]{2,15}):?(?: =)?\s++)?(\S+)", sums)
+    return strongest([value_of(each, its_label, is_digest=True) for its_label, each in labelled])
 
 
-def _cell(checksum: object) -> Value:
-    if checksum is False:
-        return ChecksumValue(problem="what stands in the place of its checksum is not one")
-    if checksum is not None and type(checksum) not in (str, int):
-        return ChecksumValue(problem=f"its checksum is a {type(checksum).__name__}, not text")
-    value = value_of("" if checksum is None else str(checksum))
-    if isinstance(value, str) and len(value) >= 31 and value.isalnum():
-        strange = len(value.lower().encode().translate(None, _LOWER_HEX))
-        if 0 < strange <= 2 or (not strange and len(value) not in USUAL):
-            return ChecksumValue(problem=f"{value} is not a whole checksum")
-    return value
+def read_by_pattern(text: str, line_pattern: str) -> Columns:
+    """
+    Return the entries that a user's pattern finds.
+
+    A line that the pattern matches with no ``name`` is skipped. So is a line that starts with "#", unless the pattern
+    has a "#". If the pattern spells out a line feed, it may span lines, and must match from the start of a line.
+    """
+    pattern, spans_lines = re.compile(line_pattern, re.MULTILINE), re.search(r"\\n|\n", line_pattern)
+    matches, stray, matched_to = [], "", 0
+    for each in re.finditer(".+", text):
+        if each.start() < matched_to:
+            continue
+        if (line := each[0]).lstrip().startswith("#") and "#" not in line_pattern:
+            pass_over(line)
+        elif match := pattern.match(text, each.start()) if spans_lines else pattern.search(line):
+            matched_to = match.end() if spans_lines else 0
+            if match["name"] is not None:
+                matches.append(match.group("name", "checksum"))
+        elif not stray and re.search(DIGEST, line):
+            stray = line
+    if matches and stray:
+        raise ConfigurationError(
+            f"a list with a digest on a line that line_pattern does not match: {quoted(stray)}. "
+            "To pass such lines over, start it with an alternative that has no groups, such as ^Commit:|"
+        )
+    return from_cells([name for name, _ in matches], [checksum for _, checksum in matches])
+
+
+def refusal(line: str, form_name: str = "") -> ConfigurationError:
+    """Return the error for a line that the given form, or every form, does not account for."""
+    where = f'in format="{form_name}" except for' if form_name else "in no known form, at"
+    return ConfigurationError(f"{where} the line {quoted(line)}. If that line is not damaged, {PASS_A_PATTERN}")
+
+
+def quoted(line: str) -> str:
+    return f"'{one_line(line.strip(), 300)}'"
+
+
+def pass_over(lines: str) -> None:
+    """Log a warning if any of these lines, which are comments or headers, holds a checksum."""
+    if _holds_long_hex(lines):
+        _warn_once(next(filter(_holds_long_hex, lines.split("\n"))))
+
+
+@functools.lru_cache
+def _warn_once(line: str) -> None:
+    log.warning("The manifest has a checksum in a comment or a header, which is not an entry: %s", quoted(line))
+
+
+def _holds_long_hex(text: str) -> bool:
+    """Say whether there are 32 hex digits in a row. A regular expression takes ten times as long."""
+    return b"0" * 32 in text.encode().translate(_HEX_TO_ZERO)

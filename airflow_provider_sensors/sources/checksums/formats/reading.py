@@ -1,237 +1,137 @@
-"""From the bytes of a manifest to lines in a known form, or to an error that names what came instead."""
+"""
+Parses a checksum manifest for ``../scan.py``, by choosing the parser for JSON, a table or lines.
+
+The manifest's "form" is its layout, which the user can name in ``format``. A text that is no manifest, such as an error
+page, raises ``PassingFault``, so that the next poll tries again. A text that holds digests, but that the sensor's
+arguments do not say how to read, raises ``ConfigurationError``. A manifest with no entries is an error too, so an empty
+file never removes all entries. ``top`` is the text's first mebibyte, in whole lines, from which a form of lines is
+recognised.
+"""
 
 from __future__ import annotations
 
-import codecs
-import gzip
-import io
-import json
+import contextlib
 import re
-import zlib
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.plain import one_line
-from airflow_provider_sensors.sources.checksums.entries import ALGORITHM, ManifestEntries, StrayLine, holds_digest
-from airflow_provider_sensors.sources.checksums.formats import detect, limits, lines
-from airflow_provider_sensors.sources.checksums.formats.forms import FORMS
-from airflow_provider_sensors.sources.checksums.formats.tables import TableForm, find_table, is_sum_heading, read_table
+from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.sources.checksums.entries import ALGORITHM, DIGEST, HEX, Columns, Entries
+from airflow_provider_sensors.sources.checksums.formats import detect, limits
+from airflow_provider_sensors.sources.checksums.formats.decoding import decode
+from airflow_provider_sensors.sources.checksums.formats.lines import quoted, read_by_pattern, read_lines, refusal
+from airflow_provider_sensors.sources.checksums.formats.records import read_json
+from airflow_provider_sensors.sources.checksums.formats.tables import read_table
 
-#: The form is chosen on this many bytes from the top: on the first number, or failing that on the next.
-#: Every line is held to it when that line is parsed.
-_SAMPLES = (2 << 10, 32 << 10, limits.MAX_LINE_BYTES)
-JSON = re.compile(rb'\s*+(?:\{\s*+["}]|\[\s*+[\[{"\]])')
-_CHECKSUM_CELL = re.compile(r'[,;|\t] ?"?[0-9a-fA-F]{32}|[,;|\t](?<=[0-9a-fA-F]{31}[0-9a-fA-F"].)')
-# Three cells would pass for a checksum and a name with a tab in it. In a Pooch registry the third is a URL.
-_TABBED = re.compile(r"(?m)^[^\t\n]++\t[^\t\n]++\t(?!\w++://)\S")
-_MARKUP = re.compile(rb"\s*+<[!?A-Za-z]")
-_SIGNED = b"-----BEGIN PGP SIGNED MESSAGE-----"
+if TYPE_CHECKING:
+    from airflow_provider_sensors.sources.checksums.hook import ChecksumHook
 
-
-class Options(NamedTuple):
-    """How to read a manifest. See ``ChecksumDiffSensor``."""
-
-    max_bytes: int
-    records: str | None = None
-    name_field: str | None = None
-    checksum_field: str | None = None
-    encoding: str | None = None
-    format: str | None = None
-    line_pattern: str | None = None
-    #: The last part of the manifest's path. It tells a BagIt manifest, and names the file of a bare digest.
-    file_name: str = ""
-    next_page: bool | None = None
+_JSON = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+[\[{"\]])')
+_MARKUP = re.compile(r"\s*+<[!?A-Za-z]")
+#: The start of a web page, of a PGP block or of a binary file.
+_OTHER_FILE = rf"(?s){_MARKUP.pattern}|\s*+-----BEGIN|.{{0,15}}\0"
+#: The end of a manifest's name after the name of the one file that it describes, as in "a.tgz.sha256".
+_CHECKSUM_SUFFIX = rf"(?i)(?<=.)\.(?:{ALGORITHM}|sha|hash|digest|checksum)(?:sums?)?(?:\.txt)?$"
+#: A field of an error page, such as "RequestId: 1f0c...".
+_ID_FIELD = r"(?i:[a-z _-]*(?:id|request|trace|reference))\W+[\w+/=.-]+\s*$"
+#: Matches a line that holds a digest or has a CRC as a cell, unless the line is an ``_ID_FIELD``.
+_LIKE_AN_ENTRY = rf"(?!{_ID_FIELD}).*?(?:{DIGEST}|[,;|\t]{HEX}{{8}}\b|\b{HEX}{{8}}[,;|])"
 
 
 class Manifest(NamedTuple):
+    #: A value of ``format``, or "line_pattern".
     form: str
-    #: UTF-8 lines in that form, each with its line end.
-    text: bytes
-    #: The file itself had no line end after its last line, which may therefore be cut short.
-    open_end: bool = False
-
-    @property
-    def loose(self) -> bool:
-        """Whether ordinary text can look like its form."""
-        return lines.STORED[self.form].loose
-
-    def listing(self) -> ManifestEntries:
-        """Raises ``ConfigurationError`` at a line that the form does not account for."""
-        try:
-            return ManifestEntries(lines.parse(self.text, self.form))
-        except StrayLine as stray:
-            raise detect.refusal(stray, _top(self.text, _SAMPLES[1]), self.form.removeprefix(lines.PREFIX)) from None
+    entries: Entries
+    #: The last two lines, if the last line has no line end and so may be cut off. Otherwise, and for JSON, it is empty.
+    open_end: list[str]
 
 
-def read(body: bytes, options: Options) -> Manifest:
+def read(body: bytes, hook: ChecksumHook, known_form: str, known_names: list[str]) -> Manifest:
     """
-    Recognise a manifest. The message of either error completes the sentence "The manifest is ...".
+    Read a manifest by the arguments of ``hook``. The message of either error completes "The manifest is ...".
 
-    :raises PassingFault: If it is something else, or is cut off.
-    :raises ConfigurationError: If the options do not say how to read it.
+    :param known_form: The form that the manifest had last time, or "". Unless the text is JSON, this form is tried
+        first, and is kept if it finds one of ``known_names``.
+    :param known_names: A few names that the manifest had last time.
+    :raises PassingFault: If the text is not a manifest, or is cut off.
+    :raises ConfigurationError: If the arguments do not say how to read it.
     """
-    text = _utf8(_unzipped(body, options.max_bytes), options.encoding)
-    if JSON.match(text) and options.format in (None, "json") and not options.line_pattern:
-        from airflow_provider_sensors.sources.checksums.formats.records import read_json
-
-        return Manifest(lines.ROWS, read_json(text, options.records, options.name_field, options.checksum_field))
-    if options.records or options.format == "json":
-        raise PassingFault(f"{_named(text)}, where {'records' if options.records else 'format'} expects JSON")
-    if _MARKUP.match(text) and not options.line_pattern:
-        raise PassingFault(_named(text))
-    text = _unsigned(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text)
-    if open_end := not text.endswith(b"\n"):
-        text += b"\n"
-    limits.require_modest_lines(text)
+    text = decode(body, hook.encoding, hook.max_manifest_bytes)
+    if not hook.line_pattern and hook.format in (None, "json") and _JSON.match(text):
+        return Manifest("json", Entries(*read_json(text, hook.records, hook.name_field, hook.checksum_field)), [])
+    if hook.records or hook.format == "json":
+        raise PassingFault(f"{_described(text)}, where JSON is expected")
+    if not hook.line_pattern and _MARKUP.match(text):
+        raise PassingFault(_described(text))
+    limits.require_few(text, "\n", limits.MAX_LINES, "lines")
+    manifest = _try_text(text, hook, known_form) if known_form not in ("", "json") else None
+    if manifest and manifest.entries.lists_any(known_names):
+        return manifest
     try:
-        manifest = _read_text(text, options)
-        if open_end:
-            manifest._replace(text=_last_line(manifest.text)).listing()
+        return _read_text(text, hook, hook.format)
     except ConfigurationError as error:
-        if open_end and _reads(text.removesuffix(_last_line(text)), options):
+        # If the text can be read without its unfinished last line, it may still be uploading.
+        if not text.endswith("\n") and _try_text(text[: text.rfind("\n") + 1], hook, hook.format):
             raise PassingFault(f"cut off in the middle of a line, or else {error}") from None
         raise
-    return manifest._replace(open_end=open_end)
 
 
-def _last_line(text: bytes) -> bytes:
-    return text[text.rfind(b"\n", 0, -1) + 1 :]
-
-
-def _reads(text: bytes, options: Options) -> bool:
-    try:
-        return bool(_read_text(text, options))
-    except (ConfigurationError, PassingFault):
-        return False
-
-
-def _top(text: bytes, size: int) -> str:
-    return text[: text.rfind(b"\n", 0, size) + 1].decode(errors="replace")
-
-
-def _read_text(text: bytes, options: Options) -> Manifest:
-    try:
-        if options.line_pattern:
-            rows = detect.by_pattern(text.decode(errors="replace"), options.line_pattern)
-            manifest = Manifest(lines.ROWS, rows) if rows else None
-        elif options.format in FORMS:
-            manifest = _from_lines(text, options.format, options)
-        else:
-            manifest = _recognised(text, options)
-    except StrayLine as stray:
-        raise detect.refusal(stray, "") from None
-    if manifest is None:
-        raise _unreadable(text, options)
-    return manifest
-
-
-def _recognised(text: bytes, options: Options) -> Manifest | None:
-    fields = options.name_field, options.checksum_field
-    only_table = any(fields) or options.format == "table"
-    for size in _SAMPLES:
-        sample = _top(text, size)
-        # The smallest sample is enough only for the surest signs: a header above checksums, or GNU and tagged lines.
-        glance = size == _SAMPLES[0] < len(text)
-        tabbed = "\t" in sample and len(_TABBED.findall(sample)) * 2 > sample.count("\n")
-        if (not glance or _CHECKSUM_CELL.search(sample)) and (table := find_table(sample, *fields, headless=tabbed)):
-            return _from_table(text, table)
-        if not only_table and (form := detect.at_a_glance(sample, options.file_name)):
-            return Manifest(lines.PREFIX + form, text)
-        if glance:
-            continue
-        if not only_table and (form := detect.by_sign(sample) or detect.choose(sample, options.file_name)):
-            return _from_lines(text, form, options)
-        if table := find_table(sample, *fields, headless=True):
-            return _from_table(text, table)
-        if len(text) <= size:
-            break
+def _try_text(text: str, hook: ChecksumHook, form: str | None) -> Manifest | None:
+    with contextlib.suppress(ConfigurationError, PassingFault):
+        return _read_text(text, hook, form)
     return None
 
 
-def _from_lines(text: bytes, name: str, options: Options) -> Manifest | None:
-    form, stored = FORMS[name], lines.PREFIX + name
-    if form.spans:
-        text = lines.rewrite(text.decode(errors="replace"), form, _described(options.file_name))
-    try:
-        return Manifest(stored, text) if any(any(values) for _, values in lines.parse(text, stored, 1000)) else None
-    except StrayLine as stray:
-        sample = _top(text, _SAMPLES[1])
-        if lines.split(sample, form)[0][0]:
-            raise detect.refusal(stray, sample, name) from None
-        return None
+def _read_text(text: str, hook: ChecksumHook, form: str | None) -> Manifest:
+    top = next(limits.parts(text)) if len(text) > limits.MAX_LINE_LENGTH else text
+    form, (names, values) = _form_and_columns(text, top, hook, form)
+    if not any(values):
+        raise _no_entries(top, hook)
+    if form == "bare":
+        names = [re.sub(_CHECKSUM_SUFFIX, "", hook.file_name) or "-"] * len(names)
+    open_end = [] if text.endswith("\n") else ["", *text.rsplit("\n", 2)][-2:]
+    return Manifest(form, Entries(names, values), open_end)
 
 
-def _described(file_name: str) -> str:
-    """Return the file that a manifest such as ``one.tgz.sha256`` is named after."""
-    return re.sub(rf"(?i)(?<=.)\.(?:{ALGORITHM}|sha|hash|digest|checksum)(?:sums?)?(?:\.txt)?$", "", file_name) or "-"
+def _form_and_columns(text: str, top: str, hook: ChecksumHook, form: str | None) -> tuple[str, Columns]:
+    """Use the given form. Without one, try the output of md5sum, then a table, then all other forms."""
+    fields = hook.name_field, hook.checksum_field
+    if hook.line_pattern:
+        return "line_pattern", read_by_pattern(text, hook.line_pattern)
+    if form != "table" and not any(fields):
+        form = form or detect.md5sum_form(top, hook.file_name)
+        if not form and (columns := read_table(text, *fields, is_expected=False)):
+            return "table", columns
+        if form := form or detect.form_by_sign(top) or detect.other_form(top, hook.file_name):
+            return form, read_lines(text, form)
+    return "table", read_table(text, *fields, is_expected=True) or ([], [])
 
 
-def _unreadable(text: bytes, options: Options) -> Exception:
-    """An error page may hold a digest or two, as a request's id. Text that is mostly digests is a manifest."""
-    content = [line for line in _top(text, _SAMPLES[2]).split("\n") if line.strip() and line[0] != "#"][:2000]
-    with_crc = len(content) > 1 and all(re.search(r"\b[0-9a-fA-F]{8}\b", line) for line in content)
-    found = content if with_crc else list(filter(holds_digest, content))
-    field = r"\s*+([A-Za-z _-]++)[:=#]\s*+[\w+/=.-]++\s*+"
-    ids = [line for line in found if (match := re.fullmatch(field, line)) and not is_sum_heading(match[1])]
-    other = _MARKUP.match(text) or b"\0" in text[:16] or text.lstrip().startswith(b"-----BEGIN")
-    if other or len(found) - len(ids) < min(2, len(content) / 2 + 0.1):
-        hint = "" if other or not found else ". If it is a manifest, pass line_pattern"
-        return PassingFault(_named(text) + hint)
-    if options.name_field or options.checksum_field:
-        return ConfigurationError(f"{_named(text)}, and no columns that fit name_field and checksum_field")
-    given = "line_pattern" if options.line_pattern else options.format and f'format="{options.format}"'
-    refusal = detect.refusal(StrayLine(min(found, key=lambda line: len(line.split()))), "")
-    return ConfigurationError(f"not as {given} has it: it is {refusal}") if given else refusal
+def _no_entries(top: str, hook: ChecksumHook) -> Exception:
+    """
+    Return the error for a text in which no entry was found.
+
+    A text with digests is a manifest that needs an argument, which is a ``ConfigurationError``. Any other text is a
+    transient error. One digest among other lines is not enough, because an error page may hold a request's id.
+    """
+    content = detect.CONTENT.findall(top)[:2000]
+    suspects = list(filter(re.compile(_LIKE_AN_ENTRY).match, content))
+    if re.match(_OTHER_FILE, top) or (len(suspects) < 2 and len(suspects) * 2 <= len(content)):
+        return PassingFault(_described(top))
+    for argument in ("checksum_field", "name_field", "line_pattern", "format"):
+        if getattr(hook, argument):
+            return ConfigurationError(f"a list in which {argument} finds no entry, such as {quoted(suspects[0])}")
+    return refusal(suspects[0])
 
 
-def _from_table(text: bytes, table: TableForm) -> Manifest:
-    limits.require_few(text, table.delimiter.encode(), limits.MAX_CELLS, "cells")
-    rows = lines.as_rows(read_table(text, table))
-    if not any(any(values) for _, values in lines.parse(rows, lines.ROWS, 1000)):
-        raise PassingFault("a table with no entries")
-    return Manifest(lines.ROWS, rows)
-
-
-def _unzipped(body: bytes, limit: int) -> bytes:
-    if not body.startswith(b"\x1f\x8b"):
-        return body
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-            body = file.read(limit + 1)
-    except (OSError, EOFError, zlib.error):
-        raise PassingFault("a gzip file that is cut off or damaged") from None
-    if len(body) > limit:
-        raise ConfigurationError(f"larger than max_manifest_bytes ({limit:,}) once it is unzipped")
-    return body
-
-
-def _utf8(body: bytes, encoding: str | None) -> bytes:
-    marked = json.detect_encoding(body)  # By its byte-order mark, which is surer than the argument.
-    encoding = marked if marked != "utf-8" else encoding or marked
-    text = body if encoding == "utf-8" else body.decode(encoding, "replace").encode()
-    # Files that were joined keep their marks. One byte is found much faster than three.
-    return text.replace(b"\n" + codecs.BOM_UTF8, b"\n") if b"\xef" in text else text
-
-
-def _unsigned(text: bytes) -> bytes:
-    if text.find(_SIGNED, 0, 4096) < 0:
-        return text
-    if text.count(b"\n-----END PGP SIGNATURE-----") < text.count(_SIGNED):
-        raise PassingFault("a signed message that is cut off")
-    armour = rb"(?m)^%b[ \t]*\n(?:\w+: .*\n)*|^-----BEGIN PGP SIGNATURE-----.*\n(?:[^-\n].*\n|\n)*+-----END .*\n?"
-    return re.sub(armour % _SIGNED, b"", text).replace(b"\n- ", b"\n")
-
-
-def _named(text: bytes) -> str:
-    """Say what ``text`` is, given that it is no manifest."""
-    start = text.lstrip()[:4096].decode(errors="replace").strip()
-    if not start:
+def _described(text: str) -> str:
+    """Say what ``text`` is, given that it is not a manifest."""
+    if not (start := text.lstrip()[:4096]):
         return "an empty file"
-    if _MARKUP.match(text):
-        title = re.search(r"(?i)<(?:title|code|h1)>([^<]+)", start)
-        return "an HTML or XML page" + (f" ({one_line(title[1].strip(), 80)!r})" if title else "")
+    if _MARKUP.match(start):
+        title = re.search(r"(?i)<(?:title|code|h1)>([^<]{1,80})", start)
+        return "an HTML or XML page" + (f" ({quoted(title[1])})" if title else "")
     if start.startswith("-----BEGIN PGP SIGNATURE"):
         return "a detached PGP signature, not the file that it signs"
     if "\0" in start:
         return "a binary file"
-    return f"text with no entries, starting {one_line(start.splitlines()[0], 60)!r}"
+    return f"text with no entries, starting {quoted(start.splitlines()[0][:60])}"

@@ -1,234 +1,176 @@
-"""JSON and JSON Lines: an object of name to checksum, or records, which JMESPath expressions may pick out."""
+"""
+Parses a checksum manifest that is JSON or JSON Lines, for ``reading.py``.
+
+Without arguments, two shapes are recognised: an object of name to checksum, and one or more records whose keys can
+serve as a table's headings. Any other JSON needs the JMESPath expressions ``records``, ``name_field`` and
+``checksum_field``. JSON that is damaged or has no entry is a transient error, because it may be an upload in progress
+or an API's error reply.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
-from itertools import islice
-from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, TypedDict
 
+import jmespath
 import msgspec
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
 
-from airflow_provider_sensors.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.plain import one_line
-from airflow_provider_sensors.sources.checksums.entries import (
-    DIGEST,
-    SHORTEST_DIGEST,
-    among_digests,
-    is_checksum,
+from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
+from airflow_provider_sensors.common.http.envelope import error_in
+from airflow_provider_sensors.common.plain import one_line
+from airflow_provider_sensors.sources.checksums.entries import DIGEST, Columns, among_digests, from_cells, is_checksum
+from airflow_provider_sensors.sources.checksums.formats import limits
+from airflow_provider_sensors.sources.checksums.formats.columns import (
+    NAME_HEADINGS,
+    SAMPLE_ROWS,
+    Layout,
+    bare,
+    is_checksum_heading,
 )
-from airflow_provider_sensors.sources.checksums.formats import limits, tables
-from airflow_provider_sensors.sources.checksums.formats.lines import as_rows
-from airflow_provider_sensors.sources.statuses.envelope import error_in
 
-Pairs = list[tuple[Any, Any]]
-_PATH = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
-# A name that starts with a comma or a colon could be taken for punctuation.
-_ONLY_DIGESTS = re.compile(rb'\{(?:"[^",:][^"]*+":"[0-9a-f]{32,128}+"[,}])++')
-_SCALAR = str | int | float | bool | None
-_PLAIN_RECORDS = re.compile(rf"(?a)({_PATH})?(?:\[\*?\](?:\.({_PATH}))?)?")
+#: The name of each record, and its checksum. Both are JSON values of any type.
+Cells = tuple[list[Any], list[Any]]
+#: A JMESPath expression that only names fields, such as "properties.file".
+_PLAIN_PATH = re.compile(r"(?a)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
+#: Matches an escape for half of a surrogate pair, which JSON allows but Unicode does not. Group 1 matches an escaped
+#: backslash or a whole pair, which must stay as it is.
+_HALF_A_PAIR = r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
 
 
-def read_json(text: bytes, records: str | None, name_field: str | None, checksum_field: str | None) -> bytes:
-    """Return a row for each record. Its name and checksum are JSON values of any type."""
+def read_json(text: str, records: str | None, name_field: str | None, checksum_field: str | None) -> Columns:
+    if "\\u" in text:
+        text = re.sub(_HALF_A_PAIR, lambda match: match[1] or "\ufffd", text)
+    has_arguments = records or name_field or checksum_field
     try:
-        text = _as_one_document(text)
-        if records or name_field or checksum_field:
-            return _as_rows(_records(text, records, name_field, checksum_field))
-        limits.require_few(text, b",", limits.MAX_LINES, "commas")
-        return _respelled(text) or _as_rows(_flat_object(text))
+        names, cells = (
+            _by_expressions(text, records, name_field, checksum_field) if has_arguments else _recognised(text)
+        )
     except RecursionError:
         raise PassingFault("JSON that is nested too deeply") from None
+    except JMESPathError as error:
+        raise ConfigurationError(f"JSON, but an expression is not valid JMESPath: {one_line(str(error))}") from None
+    limits.require_at_most(limits.MAX_LINES, len(names), "records")
+    found = from_cells(names, cells)
+    if not (found[0] and any(name is not None and cell for name, cell in zip(names, cells, strict=True))):
+        raise PassingFault(f"JSON with no entry{_keys(text)}. Check records, name_field and checksum_field")
+    return found
 
 
-def _as_one_document(text: bytes) -> bytes:
-    """Return JSON Lines as an array. No other JSON has a whole value on its first line, and more after it."""
-    start = text.lstrip()
-    end = at if (at := start.find(b"\n")) >= 0 else start.find(b"\r")
-    if end < 0 or not re.compile(rb"\S").search(start, end):
-        return text
+def _load(text: str, make_object: Any = None) -> Any:
+    """Load JSON, or JSON Lines as a list."""
+    limits.require_few(text, ",[{", limits.MAX_VALUES, "JSON values")
     try:
-        _load(start[:end] if start[:end].rstrip().endswith((b"}", b"]")) else b"")
-    except PassingFault:
-        return text
-    limits.require_few(text, b"\n", limits.MAX_LINES, "lines")
-    return b"[%b]" % b",".join(line for line in text.splitlines() if line.strip())
-
-
-def _as_rows(pairs: Pairs) -> bytes:
-    if len(pairs) > limits.MAX_LINES:
-        raise ConfigurationError(f"too large: it has more than {limits.MAX_LINES:,} records")
-    try:
-        return as_rows(pairs)
-    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair.
-        return as_rows(json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(pairs, ensure_ascii=False))))
-
-
-def _records(text: bytes, records: str | None, name_field: str | None, checksum_field: str | None) -> Pairs:
-    pairs = _by_plain_paths(text, records or "", name_field or "", checksum_field or "")
-    if pairs is None:
-        pairs = _by_expressions(_load(text), records, name_field, checksum_field)
-    if not any(name is not None and checksum for name, checksum in pairs):
-        fields = f"records={records!r}, name_field={name_field!r} and checksum_field={checksum_field!r}"
-        raise PassingFault(f"JSON in which {fields} find no entry{_keys(text)}")
-    return pairs
-
-
-def _load(text: bytes, **options: Any) -> Any:
-    limits.require_few(text, b",[{", limits.MAX_VALUES, "JSON values")
-    try:
-        return json.loads(text.decode(errors="replace"), **options)
+        return json.loads(text, object_pairs_hook=make_object, parse_constant=str)
     except ValueError as error:
+        if str(error).startswith("Extra data") and len(lines := re.findall(r"\S.*", text)) > 1:
+            return _load(f"[{','.join(lines)}]", make_object)
         raise PassingFault(f"JSON that is cut off or damaged ({error})") from None
 
 
-def _keys(text: bytes) -> str:
+def _keys(text: str) -> str:
     document = _load(text)
     return f" (its keys: {one_line(', '.join(document), 120) or 'none'})" if isinstance(document, dict) else ""
 
 
-def _respelled(text: bytes) -> bytes | None:
-    """An object with nothing but digests differs from its rows only in punctuation. Return None for any other."""
-    try:
-        text.decode()
-        compact = msgspec.json.format(text, indent=-1)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    if tables.is_sum_heading(compact[:40].partition(b":")[0].decode(errors="replace")):
-        return None
-    if not _ONLY_DIGESTS.fullmatch(compact) or (b"\\" in compact and b'\\"' in compact):
-        return None
-    return b"[%b]\n" % compact[1:-1].replace(b'","', b'"]\n["').replace(b'":"', b'","')
-
-
-def _flat_object(text: bytes) -> Pairs:
-    pairs = _load(text, object_pairs_hook=tuple)  # A dict would hide a name that is listed twice.
-    if isinstance(pairs, tuple) and len(pairs) <= limits.MAX_COLUMNS:  # The ids in an error reply look like checksums.
-        others = {key: value for key, value in pairs if not is_checksum(str(value))}
-        if field := error_in(others, []):
+def _recognised(text: str) -> Cells:
+    """Read JSON for which no argument says where the entries are."""
+    # Each object becomes a tuple of pairs, since a dict would hide a name that is listed twice.
+    document = _load(text, tuple)
+    if isinstance(document, tuple):
+        others = {key: value for key, value in document[: limits.MAX_COLUMNS] if not is_checksum(str(value))}
+        if field := error_in(others, []):  # The ids in an error reply can look like checksums.
             raise PassingFault(f"JSON that reports an error in its field {one_line(field, 80)!r}{_keys(text)}")
-    if isinstance(pairs, tuple) and _is_record(pairs):
-        pairs = [pairs] if any(tables.is_name_heading(key) for key, _ in pairs) else []
-    if isinstance(pairs, list) and (found := _flat_records(pairs)):
-        return found
-    sample = [value for _, value in islice(filter(itemgetter(1), pairs), 200)] if isinstance(pairs, tuple) else []
-    if sum(isinstance(value, str) and is_checksum(value) for value in sample) * 2 > len(sample):
-        return [
-            pair
-            if type(cell := pair[1]) is str and len(cell.strip()) >= SHORTEST_DIGEST and " " not in cell
-            else (pair[0], among_digests(cell))
-            for pair in pairs
-        ]
-    # With several checksums in it, it is a manifest that needs those arguments. Otherwise it may be an error reply.
-    kind = (
-        ConfigurationError
-        if len(re.findall(rf"{DIGEST}\w*", text[: 1 << 20].decode(errors="replace"))) > 1
-        else PassingFault
-    )
+        top = dict(document[:SAMPLE_ROWS])
+        checksum_keys = [key for key, value in top.items() if is_checksum(str(value))]
+        # The keys of a single record are such as "name" and "sha256". Other keys are the names of files.
+        has_name = any(re.fullmatch("|".join(NAME_HEADINGS), bare(key)) for key in others)
+        if any(map(is_checksum_heading, top)) and (has_name or all(map(is_checksum_heading, checksum_keys))):
+            document = [document]
+        elif len(checksum_keys) * 2 > sum(map(bool, top.values())):  # Most values that are not empty are checksums.
+            return [name for name, _ in document], [among_digests(value) for _, value in document]
+    if isinstance(document, list) and set(map(type, document)) == {tuple} and (cells := _as_table(document)):
+        return cells
+    # JSON with several digests is a manifest that needs arguments. Any other JSON may be an error reply.
+    kind = ConfigurationError if len(re.findall(rf"{DIGEST}\w*", text[: 1 << 20])) > 1 else PassingFault
     raise kind(
         f"JSON that is not an object of name to checksum{_keys(text)}. "
         "For other JSON, set records, name_field and checksum_field"
     )
 
 
-def _is_record(pairs: tuple[tuple[str, Any], ...]) -> bool:
-    """Say whether the keys of an object are a record's, such as "sha256", and not the names of files."""
-    if len(pairs) > limits.MAX_COLUMNS or not any(tables.is_sum_heading(key) for key, _ in pairs):
-        return False
-    named = any(tables.is_name_heading(key) and not is_checksum(str(value)) for key, value in pairs)
-    return named or all(tables.is_sum_heading(key) for key, value in pairs if is_checksum(str(value)))
+def _as_table(records: list[Any]) -> Cells | None:
+    """Read a list of objects as the table whose headings are their keys. Return None if it has no checksums."""
+    header = list(dict.fromkeys(key for record in records for key, _ in record))
+    if not any(map(is_checksum_heading, header)):
+        return None
+    limits.require_at_most(limits.MAX_CELLS, len(header) * len(records), "cells")
+    rows = [["" if cell is None else str(cell) for cell in map(dict(each).get, header)] for each in records]
+    layout = Layout(header, rows[:SAMPLE_ROWS], None, None)
+    if not layout.sums:
+        return None
+    # Refuse an entry that holds further entries, as a folder holds its files. A nested object is a tuple of pairs, so
+    # its cell is text such as "(('key', ...".
+    name_key, sum_key = f"('{header[layout.name]}', ", f"('{header[layout.sums[0]]}', "
+    if any(name_key in cell and sum_key in cell for row in rows for cell in row):
+        raise ConfigurationError("JSON with entries inside other entries. Set records, name_field and checksum_field")
+    return layout.read(rows)
 
 
-def _flat_records(records: list[Any]) -> Pairs:
-    """Read a list of objects as the table whose headings are their keys."""
-    if not all(isinstance(record, tuple) for record in records):
-        return []
-    records = list(map(dict, records))
-    header = list(dict.fromkeys(key for record in records for key in record))
-    if len(header) > limits.MAX_COLUMNS or not any(map(tables.is_sum_heading, header)):
-        return []
-    data = [
-        [str(cell) if type(cell := each.get(key)) in (str, int) else "" for key in header] for each in records[:200]
-    ]
-    if not (sums := [header[i] for i in tables.checksum_columns(header, data, None)]) or len(sums) == len(header):
-        return []
-    name = header[tables.name_column(header, data, list(map(header.index, sums)), None)]
-    pairs = [(each.get(name), next(filter(None, map(each.get, sums)), None)) for each in records]
+def _by_expressions(text: str, records: str | None, name_field: str | None, checksum_field: str | None) -> Cells:
+    document = _load_fields(text, records or "", [name_field or "", checksum_field or ""]) or _load(text)
+    (found,) = _column(records, [document])
+    if isinstance(found, dict):
+        if not name_field:
+            return list(found), _column(checksum_field, list(found.values()))
+        # A GeoJSON collection has its records in "features". In any other object, the values are the records.
+        found = found.get("features", list(found.values()))
+    if not isinstance(found, list):
+        return [], []
+    if found and not (name_field and checksum_field):
+        raise ConfigurationError("JSON records. Set both name_field and checksum_field")
+    return _column(name_field, found), _column(checksum_field, found)
+
+
+def _column(expression: str | None, records: list[Any]) -> list[Any]:
+    """
+    Return what ``expression`` gives for each record. A plain path is followed without JMESPath, ten times as fast.
+    """
+    if _PLAIN_PATH.fullmatch(expression := expression or "@"):
+        for key in expression.split("."):
+            records = [record.get(key) if isinstance(record, dict) else None for record in records]
+        return records
+    search, found = jmespath.compile(expression).search, []
     for record in records:
-        unlike = record.keys().isdisjoint(sums) and any(map(is_checksum, re.findall(r"[\w+/=:-]+", str(record))))
-        if unlike or any(_holds_entry(cell, name, sums) for cell in record.values() if type(cell) in (list, tuple)):
-            raise ConfigurationError(
-                f"JSON with a record unlike the others, {one_line(str(record), 200)}. Set name_field and checksum_field"
-            )
-    return pairs if any(checksum for _, checksum in pairs) else []
-
-
-def _holds_entry(value: Any, name: str, sums: list[str]) -> bool:
-    """Say whether an object at any depth has a record's name and checksum, as a folder's files do."""
-    if isinstance(value, tuple):
-        fields = dict(value)
-        if name in fields and any(map(fields.get, sums)):
-            return True
-        value = list(fields.values())
-    return isinstance(value, list) and any(_holds_entry(each, name, sums) for each in value)
-
-
-def _by_plain_paths(text: bytes, records: str, name_field: str, checksum_field: str) -> Pairs | None:
-    """Where each expression is a dotted path, decode those values alone: geometry is most of a GeoJSON file."""
-    plain = _PLAIN_RECORDS.fullmatch(records)
-    if not (plain and re.fullmatch(_PATH, name_field, re.ASCII) and re.fullmatch(_PATH, checksum_field, re.ASCII)):
-        return None
-    outer = plain[1].split(".") if plain[1] else []
-    fields = [f"{plain[2]}.{field}" if plain[2] else field for field in (name_field, checksum_field)]
-    paths = [field.split(".") for field in fields]
-    if paths[0][: len(paths[1])] == paths[1][: len(paths[0])]:
-        return None
-    limits.require_few(text, b"{", limits.MAX_LINES, "JSON objects")
-    try:
-        found = msgspec.json.decode(text, type=_shape([outer], list[_shape(paths, _SCALAR)]))  # type: ignore[misc]
-        found = attrgetter(_attribute(outer))(found) if outer else found
-        return list(map(attrgetter(*map(_attribute, paths)), found or ()))
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-
-
-def _attribute(path: Iterable[str]) -> str:
-    return ".".join(f"at_{key}" for key in path)
-
-
-def _shape(paths: list[list[str]], leaf: Any) -> Any:
-    """Return a type that holds only what ``paths`` lead to. What is absent reads as None, as in JMESPath."""
-    if paths == [[]]:
-        return leaf
-    inner = {key: _shape([path[1:] for path in paths if path[0] == key], leaf) for key, *_ in paths}
-    fields = [
-        (_attribute([key]), kind, msgspec.field(name=key, default=None if kind is leaf else kind()))
-        for key, kind in inner.items()
-    ]
-    return msgspec.defstruct("Shape", fields, frozen=True, gc=False)
-
-
-def _by_expressions(document: Any, records: str | None, name_field: str | None, checksum_field: str | None) -> Pairs:
-    import jmespath
-    from jmespath.exceptions import JMESPathError, JMESPathTypeError
-
-    def pick(expression: Any, record: Any) -> Any:
         try:
-            return expression.search(record)
-        except JMESPathTypeError:  # A function met a record that lacks the field.
-            return None
+            found.append(search(record))
+        except JMESPathTypeError:  # A function met a record that lacks its field.
+            found.append(None)
+    return found
 
+
+def _load_fields(text: str, records: str, fields: list[str]) -> Any:
+    """
+    Load only the values that the expressions lead to, which spares the memory for such things as GeoJSON's geometry.
+
+    Return None if an expression is not a plain path or the JSON has another shape. The caller then loads it all.
+    """
+    outer, _, inner = re.sub(r"\[\*?\]\.?", " ", records).partition(" ")
+    paths = [f"{inner}.{field}" if inner else field for field in fields]
+    if not all(map(_PLAIN_PATH.fullmatch, [outer or "top", *paths])):
+        return None
+    limits.require_few(text, "{", limits.MAX_LINES, "JSON objects")
+    record = _type_with([path.split(".") for path in paths], str | int | None)
     try:
-        found = pick(jmespath.compile(records or "@"), document)
-        name, checksum = jmespath.compile(name_field or "@"), jmespath.compile(checksum_field or "@")
-        if isinstance(found, dict) and not name_field:
-            return [(key, pick(checksum, record)) for key, record in found.items()]
-        if isinstance(found, dict):
-            found = found.get("features", list(found.values()))
-        if found and not (name_field and checksum_field):
-            raise ConfigurationError("JSON records. Set both name_field and checksum_field")
-        return [(pick(name, each), pick(checksum, each)) for each in found] if isinstance(found, list) else []
-    except JMESPathError as error:
-        raise ConfigurationError(f"JSON, but an expression is not valid JMESPath: {one_line(str(error))}") from None
+        return msgspec.json.decode(text, type=_type_with([re.findall(r"\w+", outer)], list[record]))  # type: ignore[valid-type]
+    except msgspec.DecodeError:
+        return None
+
+
+def _type_with(paths: list[list[str]], leaf: Any) -> Any:
+    """Return a type for msgspec that has only the fields on ``paths``, and ``leaf`` at the end of each."""
+    if [] in paths:
+        return leaf
+    fields = {key: _type_with([path[1:] for path in paths if path[0] == key], leaf) for key, *_ in paths}
+    return TypedDict("Fields", fields, total=False) | None  # type: ignore[operator]

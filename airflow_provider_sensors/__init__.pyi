@@ -1,0 +1,33 @@
+# The public names. Type checkers read this list, and so does __init__.py.
+
+from .alerts.alert import Alert as Alert
+from .common.errors import ConfigurationError as ConfigurationError
+from .common.errors import FailureStatus as FailureStatus
+from .common.errors import PassingFault as PassingFault
+from .common.items import ChangeItem as ChangeItem
+from .common.items import ChecksumItem as ChecksumItem
+from .common.items import FileItem as FileItem
+from .common.items import FileSetItem as FileSetItem
+from .common.items import RowItem as RowItem
+from .common.items import StatusItem as StatusItem
+from .cursor.scan import Record as Record
+from .cursor.scan import Scan as Scan
+from .cursor.snapshot import Snapshot as Snapshot
+from .decorators import task as task
+from .runtime.change_hook import ChangeHook as ChangeHook
+from .runtime.change_hook import Entry as Entry
+from .runtime.change_sensor import ChangeSensor as ChangeSensor
+from .runtime.functions.hook import Changes as Changes
+from .sources.checksums.sensor import ChecksumDiffSensor as ChecksumDiffSensor
+from .sources.files.request_sensor import FileRequestSensor as FileRequestSensor
+from .sources.files.set_sensor import FileSetSensor as FileSetSensor
+from .sources.pixi.change_sensor import PixiChangeSensor as PixiChangeSensor
+from .sources.pixi.errors import PixiCallableError as PixiCallableError
+from .sources.pixi.sensor import PixiSensor as PixiSensor
+from .sources.rows.sensor import SqlChangeSensor as SqlChangeSensor
+from .sources.statuses.change_sensor import StatusChangeSensor as StatusChangeSensor
+from .sources.statuses.hook import StatusHook as StatusHook
+from .sources.statuses.http_hook import HttpStatusHook as HttpStatusHook
+from .sources.statuses.log_hook import LogStatusHook as LogStatusHook
+from .sources.statuses.sensor import StatusSensor as StatusSensor
+from .sources.statuses.sql_hook import SqlStatusHook as SqlStatusHook

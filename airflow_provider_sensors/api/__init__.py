@@ -1,1 +1,0 @@
-"""The JSON API, under /sensors/api/v1."""

@@ -1,1 +1,0 @@
-"""One look of each kind of sensor."""

@@ -1,0 +1,1 @@
+"""Holds the HTTP access that ``HttpStatusHook`` and ``ChecksumDiffSensor`` share. Start with ``client.py``."""

@@ -1,1 +1,0 @@
-"""One hook for each kind of source."""

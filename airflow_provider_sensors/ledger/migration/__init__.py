@@ -1,1 +1,0 @@
-"""Brings a cursor of an earlier format to the current one."""

@@ -1,1 +1,0 @@
-"""Thin Airflow adapters on one base that owns the modes."""

@@ -1,0 +1,239 @@
+"""
+Moves or deletes the files of clean-ups, once ``turns.py`` has decided which clean-ups to do.
+
+A ``Job`` is one item's clean-up: ARCHIVE moves or deletes its files, QUARANTINE moves them to ``quarantine_to``, and
+RETURN brings them back to the inbox, which is the watched folder. ``Mover`` moves a job's files first, then its
+markers, and then writes or deletes the file that gives the reason for a quarantine. Every step is safe to repeat after
+a crash. This module records progress only in the ``Job``, and ``turns.py`` writes that to the cursor.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from airflow_provider_sensors.common.errors import ConfigurationError
+from airflow_provider_sensors.common.storage.client import Storage
+from airflow_provider_sensors.cursor.model import ARCHIVE, QUARANTINE, RETURN, Item
+from airflow_provider_sensors.cursor.scan import Record
+from airflow_provider_sensors.runtime.waiting.wait import transient_errors
+from airflow_provider_sensors.sources.files.folder_hook import UPLOAD
+from airflow_provider_sensors.sources.files.inbox import Inbox, versions_of
+from airflow_provider_sensors.sources.files.listing import File, FileVersion
+from airflow_provider_sensors.sources.files.stores import moves
+from airflow_provider_sensors.sources.files.stores.moves import FileResult
+
+Versions = dict[str, FileVersion]
+#: The results of a move, worst first. A job's state is the worst result of its files, and is "done" if all were gone.
+_STATES = ("failed", "waiting", "changed", "taken", "done", "gone")
+
+
+def store_errors() -> tuple[type[Exception], ...]:
+    """Return the errors that fail a clean-up, and not the poll."""
+    return ConfigurationError, *transient_errors()
+
+
+class DeliveredUpload(msgspec.Struct, array_like=True):
+    """
+    The versions of an item's files in the folder ``root``, and how far their move has got.
+
+    It is stored by position in the item's data. ``Inbox.with_upload`` writes the first three fields.
+    """
+
+    root: str = ""
+    files: Versions = {}
+    markers: Versions = {}
+    #: Maps each file or marker that has left ``root`` to its name in the destination. A deleted file maps to its own
+    #: name, and a file that was already gone maps to "".
+    left: dict[str, str] = {}
+    #: Maps the name of each file in quarantine to the name that it had in the inbox.
+    original_names: dict[str, str] = {}
+    #: The item was retried while its files were on their way to quarantine, so they are to go straight back.
+    retried: bool = False
+
+    @classmethod
+    def of(cls, item: Item) -> DeliveredUpload:
+        """An item has no files if it is a removal, or if it was found before the sensor was told to move files."""
+        return msgspec.convert(_data_of(item).get(UPLOAD, ()), cls)
+
+    @property
+    def has_moved_a_file(self) -> bool:
+        return any(map(self.left.get, self.files))
+
+
+class Job:
+    """
+    The clean-up of one item.
+
+    :param record: The snapshot's record for the item's key. None if the entry has gone, or the source has changed.
+    :param other: The key's queued, quarantined or in-flight item, if any. ``item`` itself is only the clean-up's copy.
+    """
+
+    def __init__(self, item: Item, record: Record | None, other: Item | None) -> None:
+        self.item, self.record, self.other = item, record, other
+        self.kind, self.upload = item.clean_up, DeliveredUpload.of(item)
+        #: The item stands for a rejected file. It was never delivered, and is only to be moved to quarantine.
+        self.is_rejected = item.entries[-1].before is item.entries[-1].after is None
+        self.state, self.problem = "done", ""
+        #: The job's files and markers as listed just before the move. It is empty if they were not listed again.
+        self.listed: list[File] = []
+
+    def is_for(self, record: Record | None) -> bool:
+        """Say whether ``record`` is of the version that this job is to move."""
+        if record is None:
+            return False
+        return bool(record.problem) if self.is_rejected else record.fingerprint == self.item.entries[-1].after
+
+    def stored(self, **changes: Any) -> Item:
+        """Return a copy of the item with the job's progress and ``changes``, for the caller to write to the cursor."""
+        data = msgspec.json.encode(_data_of(self.item) | {UPLOAD: self.upload})
+        return msgspec.structs.replace(self.item, data=data, **changes)
+
+    def fail(self, error: object) -> None:
+        self.state, self.problem = "failed", str(error)
+
+    def note(self, result: FileResult) -> None:
+        """Take one file's result as the job's state, if it is worse than the state so far."""
+        if _STATES.index(result.state) < _STATES.index(self.state):
+            self.state, self.problem = result.state, result.problem or ""
+
+    def leave_to(self, newer: Item) -> None:
+        """Take out of this job the files and markers that a newer item has too, in the same version."""
+        theirs = DeliveredUpload.of(newer)
+        for name, version in (theirs.files | theirs.markers).items():
+            for mine in self.upload.files, self.upload.markers:
+                if mine.get(name) == version:
+                    del mine[name]
+
+    def refresh(self, files: list[File], markers: list[File]) -> bool:
+        """
+        Update the job to the versions that were just listed, because a chmod or the like may have changed them.
+
+        Return False if an ARCHIVE job's file was fingerprinted by its content and has been uploaded again. No task has
+        had that upload, so the file must stay.
+        """
+        upload, now = self.upload, versions_of(files)
+        # A fingerprint of the upload proves the upload to be the same, even if new metadata has given it a new time.
+        of_uploads = [File.of(name, *version).upload_fingerprint for name, version in upload.files.items()]
+        is_by_content = "request" in _data_of(self.item) and self.item.entries[-1].after not in of_uploads
+        if self.kind == ARCHIVE and is_by_content and _not_rewritten(upload.files, now) != now:
+            return False
+        upload.files |= now
+        # A rewritten marker keeps its old version here, and so stays in the inbox for the newer upload.
+        upload.markers |= _not_rewritten(upload.markers, versions_of(markers))
+        self.listed = files + markers
+        return True
+
+
+def _data_of(item: Item) -> dict[str, Any]:
+    return msgspec.json.decode(item.data or b"{}", type=dict[str, Any])
+
+
+def _not_rewritten(old: Versions, new: Versions) -> Versions:
+    """Return the new version of each file that has kept its size and its modification time."""
+    return {name: version for name, version in new.items() if old.get(name, ())[:2] == version[:2]}
+
+
+class Mover:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox, destinations = inbox, inbox.destinations
+        self._targets = {ARCHIVE: destinations.archive, QUARANTINE: destinations.quarantine, RETURN: inbox.storage}
+        self._folders = {folder.url: folder for folder in self._targets.values() if folder}
+
+    def _origin(self, job: Job) -> Storage:
+        """Return the folder that the job's files are in, which may be an earlier ``path`` or ``quarantine_to``."""
+        return self._folders.setdefault(job.upload.root, Storage(job.upload.root))
+
+    def may_move(self, job: Job) -> bool:
+        """Say whether the job's files have a folder to go to, or may be deleted because a task succeeded for them."""
+        may_delete = job.kind == ARCHIVE and job.item.succeeded and self._inbox.hook.delete_when_done
+        return may_delete or self._targets[job.kind] is not None
+
+    def has_started(self, job: Job) -> bool:
+        """Say whether any of the job's files has been moved, has a hidden name, or is missing."""
+        upload, origin = job.upload, self._origin(job)
+        if any(upload.left.values()) or moves.hidden(origin, upload.files | upload.markers):
+            return True
+        return len(moves.versions(origin, upload.files)) < len(upload.files)
+
+    def take_as_they_are(self, job: Job) -> None:
+        """Update a RETURN job to the files now in quarantine, which someone may have fixed or deleted."""
+        upload, origin = job.upload, self._origin(job)
+        upload.files, upload.markers = moves.versions(origin, upload.files), moves.versions(origin, upload.markers)
+
+    def move(self, jobs: list[Job], deadline: float) -> None:
+        """
+        Do each job and set its state.
+
+        After ``deadline``, a time of the monotonic clock, only the first file of each kind of job and folder is still
+        started, and unfinished jobs are left "waiting". Markers and reason files have no deadline.
+        """
+        groups = defaultdict[tuple[str, Storage], list[Job]](list)
+        for job in jobs:
+            if self.may_move(job):
+                groups[job.kind, self._origin(job)].append(job)
+            else:
+                job.fail(f"it was half moved when {job.kind}_to was taken away. Set that again to finish")
+        for (kind, origin), group in groups.items():
+            try:
+                self._move_group(group, kind, origin, deadline)
+            except store_errors() as error:
+                for job in group:
+                    job.fail(error)
+
+    def _move_group(self, jobs: list[Job], kind: str, origin: Storage, deadline: float) -> None:
+        target = self._targets[kind]
+        _transfer({job: job.upload.files for job in jobs}, origin, target, deadline - time.monotonic())
+        # Markers go last, so that a marker in the archive shows that all of its files are there. If a job's files stay,
+        # as for a newer upload, its markers stay too, unless a crash has left them under a hidden name.
+        markers = {job: moves.hidden(origin, job.upload.markers) for job in jobs if job.state in ("changed", "taken")}
+        jobs = [job for job in jobs if job.state == "done"]
+        gone = {name for job in jobs for name in job.upload.files}
+        in_use = self._inbox.markers_in_use(gone) if gone and origin is self._inbox.storage else set()
+        for job in jobs:
+            markers[job] = {name: version for name, version in job.upload.markers.items() if name not in in_use}
+        _transfer(markers, origin, target, math.inf)
+        for job in jobs:
+            if job.state in ("changed", "taken"):  # Its marker now belongs to a newer upload.
+                job.state = "done"
+        jobs = [job for job in jobs if job.state == "done" and job.upload.has_moved_a_file]
+        if kind == QUARANTINE and target:
+            _write_reasons(jobs, target)
+        elif kind == RETURN:
+            reasons = (moves.reason_file(name) for job in jobs for name in job.upload.files)
+            moves.move(origin, moves.versions(origin, reasons), None)
+
+
+def _transfer(files_of: dict[Job, Versions], origin: Storage, target: Storage | None, seconds: float) -> None:
+    """Move these files of each job to ``target`` or, without a target, delete them."""
+    wanted = [(job, name) for job, files in files_of.items() for name in files if name not in job.upload.left]
+    versions = {name: files_of[job][name] for job, name in wanted}
+    names = {name: original for job in files_of for name, original in job.upload.original_names.items()}
+    results = moves.move(origin, versions, target, seconds, names) if wanted else {}
+    for job, name in wanted:
+        job.note(result := results[name])
+        if result.state in ("done", "gone"):
+            job.upload.left[name] = (result.name or name) if result.state == "done" else ""
+
+
+def _write_reasons(jobs: list[Job], quarantine: Storage) -> None:
+    """Write each item's reason beside its first file. On success, point ``job.upload`` at the files in quarantine."""
+    uploads, reasons = {}, {}
+    for job in jobs:
+        old = job.upload
+        original_names = {there: name for name, there in old.left.items() if there}
+        files, markers = (
+            {there: versions[name] for there, name in original_names.items() if name in versions}
+            for versions in (old.files, old.markers)
+        )
+        uploads[job] = DeliveredUpload(quarantine.url, files, markers, {}, original_names, old.retried)
+        reasons[moves.reason_file(min(files))] = f"{job.item.key}: {job.item.reason}\n"
+    written = moves.write_text(quarantine, reasons)
+    for job, upload in uploads.items():
+        job.note(written[moves.reason_file(min(upload.files))])
+        if job.state == "done":
+            job.upload = upload

@@ -1,1 +1,0 @@
-"""The Sensors page in Airflow's UI."""
