@@ -278,6 +278,15 @@ def test_the_oldest_incomplete_set_is_named_with_its_own_time_in_the_users_zone(
     assert not re.search(r"UTC|\+00:00", page.locator("main").inner_text())
 
 
+def test_a_time_has_the_same_form_at_every_hour_of_the_day(site, visit):
+    site.write(fresh="FileRequestSensor(task_id='sense', path='/inbox')")
+    page = visit("/sensors/")
+    page.evaluate("""localStorage.setItem("timezone", '"Asia/Tokyo"')""")
+    moments = [datetime(2026, 3, 5, hour, 4, 5, tzinfo=ZoneInfo("Asia/Tokyo")) for hour in range(24)]
+    shown = page.evaluate("times => times.map(localTime)", [moment.isoformat() for moment in moments])
+    assert shown == [f"{moment:%Y-%m-%d %H:%M:%S} GMT+9" for moment in moments]
+
+
 @both_homes
 def test_what_cannot_be_done_gets_a_plain_message(site, visit, monkeypatch):
     site.write(fresh="FileRequestSensor(task_id='sense', path='{{ var.value.inbox }}')")

@@ -13,7 +13,10 @@ let pushPlace = (place) => history.pushState(null, "", place);
 
 // Writes a time in the zone that the user has chosen in Airflow's UI, or else in the browser's.
 function localTime(time) {
-  const format = (timeZone) => new Date(time).toLocaleString("sv-SE", { timeZone, timeZoneName: "short" });
+  // Swedish writes dates and times in the order of ISO 8601.
+  const day = { year: "numeric", month: "2-digit", day: "2-digit" };
+  const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" };
+  const format = (timeZone) => new Date(time).toLocaleString("sv-SE", { ...day, ...clock, timeZone });
   try {
     return format(JSON.parse(localStorage.getItem("timezone")) ?? undefined);
   } catch {
