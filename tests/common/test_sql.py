@@ -1,4 +1,6 @@
 # ruff: noqa: F811
+import gc
+import logging
 import socket
 import sqlite3
 import struct
@@ -57,6 +59,25 @@ def test_rows_can_be_streamed_and_one_query_can_follow_another(db):
 
     hook = db.hook("unused")
     assert sql.SqlClient(hook.conn_id, hook.get_connection, 60).read(work) == (["seq", "x"], 30_000, True)
+
+
+def test_reads_leave_no_objects_behind(db):
+    """A triggerer makes millions of reads in one process."""
+    hook = db.hook("unused")
+    client = sql.SqlClient(hook.conn_id, hook.get_connection, 60)
+
+    def objects_after(reads):
+        for _ in range(reads):
+            client.read(lambda session: list(session.query("SELECT id FROM jobs").batches))
+        gc.collect()
+        return len(gc.get_objects())
+
+    logging.disable(logging.INFO)  # pytest keeps each log record.
+    try:
+        before = objects_after(5)
+        assert objects_after(50) - before < 200
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 @pytest.mark.parametrize("driver", ["MySQLdb", "pymysql", "mysql.connector"])

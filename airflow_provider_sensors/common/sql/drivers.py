@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from typing import Any
 
@@ -61,23 +61,31 @@ def set_up(driver: str, connection: Any) -> None:
 
 
 def _set_up_psycopg(connection: Any) -> None:
-    from psycopg.adapt import Loader
-
     connection.execute(f"{_POSTGRES_STYLES}; {_BYTES_AS_HEX}")
     # A server that converts text fails the whole query for one bad character, so the text is fetched as it is stored.
     # SQL_ASCII means that the server does not know the encoding. Then use the connection's, or else UTF-8.
     if (stored := connection.info.parameter_status("server_encoding")) != "SQL_ASCII":
         connection.execute(f"SET LOCAL client_encoding = {stored}")
-    encoding = connection.info.encoding.replace("ascii", "utf-8")
+    loader = _psycopg_loader(connection.info.encoding.replace("ascii", "utf-8"))
     exact = _PSYCOPG_EXACT + ("|text|varchar" if stored == "UTF8" else "")
-    names = {each.oid: each.name for each in connection.adapters.types if not re.fullmatch(exact, each.name)}
+    inexact = [each.oid for each in connection.adapters.types if not re.fullmatch(exact, each.name)]
+    for oid in (0, *inexact):  # 0 stands for every type that psycopg does not know.
+        connection.adapters.register_loader(oid, loader)
+
+
+@cache
+def _psycopg_loader(encoding: str) -> Any:
+    """Return a loader's class. psycopg keeps each such class for ever, so one for each poll would leak memory."""
+    from psycopg.adapt import Loader
+    from psycopg.postgres import types
+
+    readers = {each.oid: READERS.get(each.name, str) for each in types}
 
     class TextLoader(Loader):
         def load(self, data: Any) -> Any:
-            return READERS.get(names.get(self.oid, ""), str)(_decoded(data, encoding))
+            return readers.get(self.oid, str)(_decoded(data, encoding))
 
-    for oid in (0, *names):  # 0 stands for every type that psycopg does not know.
-        connection.adapters.register_loader(oid, TextLoader)
+    return TextLoader
 
 
 def _set_up_psycopg2(connection: Any) -> None:
