@@ -3,8 +3,8 @@ Tells a waiting change sensor when to *give way*, which means to skip so that an
 
 A sensor gives way in two cases. In a ``@continuous`` DAG, it gives way to a run that is queued, as after a clear. In a
 DAG with several change sensors, called *peers*, it gives way when a peer has delivered or failed and only waiting
-sensors keep the run open, because that peer cannot poll again until the next run. Only a worker's poll skips the task:
-a trigger that finds a reason to give way just wakes the task.
+sensors keep the run open, because that peer cannot poll again until the next run. That run must be due. Only a worker's
+poll skips the task: a trigger that finds a reason to give way just wakes the task.
 """
 
 from __future__ import annotations
@@ -48,6 +48,8 @@ class GivingWay(msgspec.Struct, omit_defaults=True):
     task_ids: list[str] = []
     #: Under a time schedule, when the next run is due. The sensor gives way to no peer before then. Otherwise 0.
     next_run_at: float = 0
+    #: Whether the schedule has no further run, so that only a user can start another.
+    is_last_run: bool = False
 
     @classmethod
     def from_memo(cls, memo: dict[str, Any]) -> GivingWay | None:
@@ -62,7 +64,8 @@ class GivingWay(msgspec.Struct, omit_defaults=True):
         found = cls(sensor.dag_id, context["ti"].run_id, continuous.is_continuous(sensor))
         if others:
             found.peers, found.task_ids = _peers([sensor, *others]), sensor.dag.task_ids
-            found.next_run_at = schedule.next_run_at(sensor, context.get("dag_run")) or 0
+            due = schedule.next_run_at(sensor, context.get("dag_run"))
+            found.next_run_at, found.is_last_run = due or 0, due is None
         return found if others or found.is_continuous else None
 
     @property
@@ -77,9 +80,14 @@ class GivingWay(msgspec.Struct, omit_defaults=True):
         runs = AirflowRuns()
         if self.is_continuous and runs.count_runs(self.dag_id, ["queued"]):
             return "a run that is queued"
-        if self.peers and time.time() >= self.next_run_at and (peer := self._finished_peer(runs)):
+        if self.peers and self._is_next_run_due(runs) and (peer := self._finished_peer(runs)):
             return f"the next run, as {peer} has had its turn and only waiting sensors are left"
         return ""
+
+    def _is_next_run_due(self, runs: AirflowRuns) -> bool:
+        if self.is_last_run:
+            return runs.count_runs(self.dag_id, ["queued", "running"]) > 1
+        return time.time() >= self.next_run_at
 
     def _finished_peer(self, runs: AirflowRuns) -> str | None:
         """

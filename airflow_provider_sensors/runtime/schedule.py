@@ -27,10 +27,14 @@ _DATED_TEMPLATE = re.compile(rf"\{{[{{%][^}}]*\b(?<!params\.)(?<!value\.)({RUN_D
 
 
 def next_run_at(task: Any, dag_run: Any) -> float | None:
-    """Return when the run after ``dag_run`` is due. None unless a time schedule made ``dag_run`` and has a next run."""
-    if dag_run is None or dag_run.run_type != "scheduled" or is_continuous(task):
-        return None
-    return schedules.next_run_at(task.dag, dag_run)
+    """
+    Return when the run after ``dag_run`` is due, or None if the DAG's schedule has no further run.
+
+    Under ``@continuous`` and under assets the next run can come at any time, so the result is 0.
+    """
+    if is_continuous(task) or getattr(task.dag.timetable, "asset_condition", None) is not None:
+        return 0
+    return None if dag_run is None else schedules.next_run_at(task.dag, dag_run)
 
 
 def is_backfill(dag_run: Any) -> bool:
@@ -41,9 +45,9 @@ def is_past(task: Any, dag_run: Any) -> bool:
     """Say whether the run is for a past interval. A late run that is neither catching up nor cleared is not."""
     if is_backfill(dag_run):
         return True
-    if dag_run is None or not (task.dag.catchup or dag_run.clear_number):
+    if dag_run is None or dag_run.run_type != "scheduled" or is_continuous(task):
         return False
-    due = next_run_at(task, dag_run)
+    due = schedules.next_run_at(task.dag, dag_run) if task.dag.catchup or dag_run.clear_number else None
     return due is not None and dag_run.start_date is not None and due <= dag_run.start_date.timestamp()
 
 

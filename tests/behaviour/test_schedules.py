@@ -5,7 +5,14 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
-from airflow.sdk import DAG, CronDataIntervalTimetable, task
+from airflow.sdk import (
+    DAG,
+    Asset,
+    CronDataIntervalTimetable,
+    CronPartitionTimetable,
+    CronTriggerTimetable,
+    task,
+)
 from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
 from airflow_provider_sensors import ChangeSensor, FileRequestSensor
@@ -155,6 +162,11 @@ def test_under_dag_test_it_skips_when_idle_unless_it_has_a_timeout(driver):
         driver.run(sensor_on(hook, timeout=0.2), context=context)
 
 
+ON_AN_ASSET = {"schedule": [Asset("upstream")]}
+DAILY = {"schedule": timedelta(days=1)}
+OTHER_IS_DONE = {"other": "success", "load_0": "success"}
+
+
 def beside_another(join=None, timeout=30):
     """Return a quiet sensor in a DAG with the sensor "other", whose items "load" takes."""
     hook = DictHook.of({})
@@ -176,6 +188,8 @@ def after_first_poll(driver, **states):
 
 @pytest.mark.parametrize(("join", "other"), [(None, "success"), ("none_failed", "success"), (None, "failed")])
 def test_a_quiet_sensor_gives_way_once_the_work_of_another_has_ended(driver, join, other):
+    driver.dag_options = ON_AN_ASSET
+
     def between(_):
         tasks = driver.api.tasks[driver.run_id]
         tasks.update(other=other, load_0="running")
@@ -187,19 +201,57 @@ def test_a_quiet_sensor_gives_way_once_the_work_of_another_has_ended(driver, joi
 
 
 @pytest.mark.parametrize(
-    ("join", "states", "scheduled"),
-    [
-        ("all_success", {"other": "success", "load_0": "success"}, False),
-        (None, {"other": "skipped", "load": "skipped"}, False),
-        (None, {"other": "success", "load_0": "success"}, True),
-    ],
-    ids=["a task needs both", "nothing was delivered", "the next run is not due"],
+    ("join", "states"),
+    [("all_success", OTHER_IS_DONE), (None, {"other": "skipped", "load": "skipped"})],
+    ids=["a task needs both", "nothing was delivered"],
 )
-def test_a_quiet_sensor_waits_if_giving_way_would_not_help(driver, join, states, scheduled):
-    driver.dag_options = {"schedule": timedelta(days=1)} if scheduled else {}
-    context = dag_run("scheduled" if scheduled else "manual")
+def test_a_quiet_sensor_waits_if_giving_way_would_not_help(driver, join, states):
+    driver.dag_options = ON_AN_ASSET
     with pytest.raises(AirflowSensorTimeout):
-        driver.run(beside_another(join, timeout=1), between=after_first_poll(driver, **states), context=context)
+        driver.run(beside_another(join, timeout=1), between=after_first_poll(driver, **states))
+
+
+@pytest.mark.parametrize(
+    ("options", "run_type", "hours_ago"),
+    [
+        (DAILY, "scheduled", 0),
+        (DAILY, "manual", 0),
+        ({}, "manual", 0),
+        ({"schedule": "@once"}, "scheduled", 48),
+        (DAILY | {"end_date": datetime(2025, 1, 1, tzinfo=UTC)}, "scheduled", 48),
+    ],
+    ids=["it is not due", "by hand", "no schedule", "once", "the last run"],
+)
+def test_a_quiet_sensor_waits_if_no_next_run_would_take_its_changes(driver, options, run_type, hours_ago):
+    driver.dag_options, between = options, after_first_poll(driver, **OTHER_IS_DONE)
+    with pytest.raises(AirflowSensorTimeout):
+        driver.run(beside_another(timeout=1), between=between, context=dag_run(run_type, hours_ago))
+
+
+@pytest.mark.parametrize(
+    ("options", "run_type", "other_runs"),
+    [
+        (DAILY, "scheduled", {}),
+        (DAILY, "manual", {}),
+        (ON_AN_ASSET, "asset_triggered", {}),
+        ({}, "manual", {"another": "queued"}),
+    ],
+    ids=["it is due", "by hand", "assets", "a user has started it"],
+)
+def test_a_quiet_sensor_gives_way_to_the_next_run(driver, options, run_type, other_runs):
+    driver.dag_options, between = options, after_first_poll(driver, **OTHER_IS_DONE)
+    driver.api.runs.update(other_runs)
+    with pytest.raises(AirflowSkipException, match="giving way to the next run"):
+        driver.run(beside_another(), between=between, context=dag_run(run_type, 48))
+
+
+@pytest.mark.parametrize("kind", [CronTriggerTimetable, CronDataIntervalTimetable, CronPartitionTimetable])
+def test_the_next_run_after_a_manual_run_with_no_interval_is_the_next_of_the_schedule(kind):
+    with DAG("dag", schedule=kind("0 0 * * *", timezone="UTC")):
+        sensor = sensor_on({})()
+    noon = datetime(2026, 3, 5, 12, tzinfo=UTC)
+    run = dag_run("manual", run_after=noon, data_interval_start=None, data_interval_end=None)["dag_run"]
+    assert schedule.next_run_at(sensor, run) == (noon + timedelta(hours=12)).timestamp()
 
 
 def test_many_waiting_sensors_ask_airflow_little_about_each_other(monkeypatch):
