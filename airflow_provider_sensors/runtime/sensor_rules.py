@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 #: The longest partition key that Airflow accepts.
 _PARTITION_KEY_LENGTH = 250
 #: With ``run_dag``, how many runs may be open if ``max_items`` does not say.
-OPEN_RUNS = 100
+_OPEN_RUNS = 100
 #: The size of a chunk where only per-item steps take the items, if ``chunk_size`` does not say.
 _PER_ITEM_CHUNK = 2_500
 
@@ -47,7 +47,7 @@ def _max_items(sensor: ChangeSensor, map_limit: int) -> int:
         # If a task is mapped over the sensor, Airflow fails the sensor for more than max_map_length elements.
         return min(sensor.max_items, map_limit) if is_mapped_over else sensor.max_items
     if sensor.run_dag:
-        return OPEN_RUNS
+        return _OPEN_RUNS
     # No batch can have more items than bytes, so max_bytes here means that the count has no limit of its own.
     return map_limit if has_mapped_task or sensor.partitions_to or not downstream else sensor.max_bytes
 

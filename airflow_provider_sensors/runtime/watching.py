@@ -10,12 +10,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import AssetWatcher, XComArg, conf
+from airflow.sdk import AssetWatcher, XComArg
 
 from airflow_provider_sensors.common.redaction import leaves
 from airflow_provider_sensors.common.serializable import is_template, pack
 from airflow_provider_sensors.runtime.change_hook import ChangeHook
-from airflow_provider_sensors.runtime.sensor_rules import OPEN_RUNS
 from airflow_provider_sensors.runtime.triggers.watcher import ChangeWatcherTrigger
 from airflow_provider_sensors.runtime.waiting.deferrable import require_deferrable
 from airflow_provider_sensors.runtime.waiting.stored import store_check
@@ -43,9 +42,6 @@ def add_watcher(sensor: ChangeSensor, dag: DAG) -> None:
             "With watch=True and batch_window, a status that comes and goes within the window would be missed, as "
             'a watcher cannot store it. Use deferrable=True in a DAG with schedule="@continuous".'
         )
-    # The downstream tasks may not exist yet, so this is only an estimate of the batch size in ``sensor_rules.py``.
-    default_size = OPEN_RUNS if sensor.run_dag else conf.getint("core", "max_map_length")
-    batch_size = (sensor.max_items or default_size) * (sensor.chunk_size or 1)
     arguments = {
         "asset": sensor.cursor_asset,
         "dag_id": dag.dag_id,
@@ -56,7 +52,7 @@ def add_watcher(sensor: ChangeSensor, dag: DAG) -> None:
         "expects_change": bool(sensor.expect_every or sensor.expect_by),
         "code_version": None if sensor.code_version in (None, "") else str(sensor.code_version),
         "batch_window": sensor.batch_window,
-        "batch_size": batch_size,
+        "batch_size": sensor.max_items and sensor.max_items * (sensor.chunk_size or 1),
     }
     # This is what ``pack`` would give for a ``Watcher``, so ``arguments`` must match that class's constructor. Building
     # the watcher here would import the cursor and the task runner into DAG parsing.

@@ -1,6 +1,7 @@
 """When the watcher wakes its DAG, and above all when it does not."""
 
 import asyncio
+import dataclasses
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -306,11 +307,25 @@ def test_a_commit_sends_no_second_event_while_the_first_has_yet_to_start_its_run
     assert dag.events(5) >= 1  # The event has been lost.
 
 
-@pytest.mark.parametrize(("options", "size"), [({}, 1024), ({"run_dag": "other"}, 100), ({"max_items": 7}, 7)])
-def test_the_watcher_knows_when_a_batch_is_full(options, size):
+@pytest.mark.parametrize(
+    ("options", "size"), [({}, None), ({"max_items": 7}, 7), ({"max_items": 7, "chunk_size": 2}, 14)]
+)
+def test_the_watcher_is_told_the_size_of_a_batch_that_the_user_has_set(options, size):
     with DAG("dag", schedule=[asset := Asset("a")]):
         FileRequestSensor(task_id="s", path="/in", asset=asset, watch=True, batch_window=600, **options)
     assert load_check(asset.watchers[0].trigger.check)["arguments"]["batch_size"] == size
+
+
+@pytest.mark.parametrize(("capacity", "is_full"), [(1_024, True), (50_000, False)], ids=["mapped", "batch-level"])
+def test_otherwise_the_watcher_takes_the_size_of_a_batch_from_the_cursor(dag, capacity, is_full):
+    dag.restart(batch_window=600)
+    dag.source["a"] = "1"
+    dag.run(batch_window=600)
+    dag.driver.finish()
+    with dag.driver.store() as store, editing(store) as cursor:
+        cursor.state.rules = dataclasses.replace(cursor.state.rules, max_items=capacity)
+    dag.source.update(dict.fromkeys(map(str, range(1_100)), "1"))
+    assert bool(dag.events(3)) == is_full
 
 
 def test_a_redelivery_does_not_wait_for_the_batch_window(dag):

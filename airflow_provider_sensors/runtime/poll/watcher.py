@@ -55,7 +55,8 @@ class _Window:
     """The present ``batch_window``. A watcher cannot write the cursor, so it keeps that time in memory."""
 
     length: float
-    batch_size: int
+    #: None without ``max_items``.
+    batch_size: int | None
     #: Zero while the source shows no change.
     ends_at: float = 0
     #: When to count the changes again. That takes a scan, so it is done only a few times in a window.
@@ -85,7 +86,7 @@ class Watcher(DeferredChangeCheck):
         conn_id: str | None = None,
         expects_change: bool = False,
         batch_window: float = 0,
-        batch_size: int = 1,
+        batch_size: int | None = None,
     ) -> None:
         super().__init__(hook=hook, asset=asset, dag_id=dag_id, task_id=task_id, conn_id=conn_id)
         self._baseline, self._code_version, self._alerts = baseline, code_version, alerts
@@ -197,9 +198,14 @@ class Watcher(DeferredChangeCheck):
         window.ends_at = window.ends_at or now + window.length
         if now < window.ends_at and now >= window.count_at:
             window.count_at = now + window.length / 10
-            if self._count_changes() >= window.batch_size:
+            if self._count_changes() >= self._batch_size():
                 window.ends_at = now
         return why if now >= window.ends_at else None
+
+    def _batch_size(self) -> float:
+        """Without ``max_items``, the size depends on the downstream tasks, which only a poll of the sensor sees."""
+        state = self.cursor.state
+        return self._window.batch_size or (math.inf if state.is_new else state.rules.capacity)
 
     def _count_changes(self) -> float:
         """Scan the source as a preview does, and store nothing."""
