@@ -323,6 +323,8 @@ class Summary(msgspec.Struct, omit_defaults=True):
     redeliver: list[str] = []
     #: Whether any closed delivery still has the content of its items.
     has_content: bool = False
+    #: When the oldest closed delivery was made.
+    history_since: float | None = None
 
 
 class CursorState(Row):

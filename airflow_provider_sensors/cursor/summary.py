@@ -31,7 +31,7 @@ _FAILING = """
 
 def summarize(cursor: Cursor) -> Summary:
     """Work out the summary. The counts avoid reading all the waiting items, because a backlog can have millions."""
-    [(following, quarantined, in_flight, clean_ups, due, clean_up_due, has_content)] = cursor.query(
+    [(following, quarantined, in_flight, clean_ups, due, clean_up_due, has_content, history_since)] = cursor.query(
         """SELECT
             (SELECT COUNT(*) FROM items WHERE cursor_id = :cursor AND state = 'following'),
             (SELECT COUNT(*) FROM items WHERE cursor_id = :cursor AND state = 'quarantined'),
@@ -39,7 +39,8 @@ def summarize(cursor: Cursor) -> Summary:
             (SELECT COUNT(*) FROM items WHERE cursor_id = :cursor AND state = 'clean_up'),
             (SELECT MIN(due) FROM items WHERE cursor_id = :cursor AND state = 'waiting'),
             (SELECT MIN(due) FROM items WHERE cursor_id = :cursor AND state = 'clean_up' AND due < :never),
-            EXISTS (SELECT 1 FROM deliveries WHERE cursor_id = :cursor AND state = 'closed' AND has_content)""",
+            EXISTS (SELECT 1 FROM deliveries WHERE cursor_id = :cursor AND state = 'closed' AND has_content),
+            (SELECT MIN(at) FROM deliveries WHERE cursor_id = :cursor AND state = 'closed')""",
         never=float("inf"),
     )
     summary = Summary(
@@ -50,6 +51,7 @@ def summarize(cursor: Cursor) -> Summary:
         clean_up_due=clean_up_due,
         clean_ups=clean_ups,
         has_content=bool(has_content),
+        history_since=history_since,
         redeliver=[reason for reason in (ASKED, NEW_CODE) if _has_to_redeliver(cursor, reason)],
     )
     if summary.waiting:

@@ -1,9 +1,10 @@
 """
 Limits what a cursor keeps of its closed deliveries, which serve as the keys' history and for replays.
 
-``prune`` deletes the oldest deliveries whole, each time that a delivery is closed. ``sweep`` runs in a poll, and drops
-only the content, which is the data that the source added to the items, such as a request. Content is dropped when its
-run has been deleted or its delivery is older than ``forget_after``. Open deliveries are never touched.
+``prune`` deletes the oldest deliveries whole, each time that a delivery is closed. ``sweep`` runs in a poll, so it also
+serves a sensor that has gone quiet. It deletes the deliveries that are older than ``forget_after``, and drops the
+content of those whose run has been deleted. Content is the data that the source added to the items, such as a request.
+Open deliveries are never touched.
 """
 
 from __future__ import annotations
@@ -46,7 +47,11 @@ def expired(cursor: Cursor, runs: Runs, now: float) -> list[Delivery]:
 
 
 def sweep(cursor: Cursor, runs: Runs, now: float) -> None:
-    """Drop the content that has expired. The keys keep their history."""
+    """Delete the deliveries that are too old. Drop the content of deleted runs, whose keys keep their history."""
+    since, limit = cursor.summary.history_since, now - cursor.state.rules.forget_after
+    if since is not None and since < limit:
+        sql = "SELECT id FROM deliveries WHERE cursor_id = :cursor AND state = 'closed' AND at < :limit"
+        batches.delete(cursor, cursor.column(sql, limit=limit))
     for delivery in expired(cursor, runs, now):
         batches.store_items(cursor, delivery, batches.without_content(batches.items_of(cursor, delivery)))
         cursor.update([delivery])

@@ -94,6 +94,21 @@ def test_content_goes_after_forget_after():
             assert (b"customer" in content_in(cursor)) == is_kept
 
 
+@pytest.mark.both_homes
+def test_a_sensor_that_has_gone_quiet_forgets_its_history_and_its_errors():
+    harness = SensorHarness(sensor_on({"a": "1"}, forget_after=10 * DAY)())
+    for failed in ["a"], []:
+        assert keys(harness.poke()) == ["a"]
+        harness.finish(failed=failed)
+        harness.advance(600)
+    for days, rows in (9, 2), (1.01, 0):
+        harness.advance(days * DAY)
+        assert harness.poke() == []
+        with harness.store.open() as cursor:
+            for table in "deliveries", "batches", "events":
+                assert cursor.value(f"SELECT COUNT(*) FROM {table} WHERE cursor_id = :cursor") == rows
+
+
 def test_the_history_is_bounded_in_bytes(monkeypatch):
     """This is 90 batches of 8 MB, and the limit, at a hundredth of their size."""
     monkeypatch.setattr(retention, "MOST_BYTES", retention.MOST_BYTES // 100)
