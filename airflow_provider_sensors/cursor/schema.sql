@@ -269,7 +269,7 @@ CREATE TABLE deliveries (
     partitions_to TEXT NOT NULL,
     -- Its items get a clean-up when they are finished.
     clears_done BOOLEAN NOT NULL,
-    -- False if `work` is as release 0.1 stored it, without branches, chains or trigger rules.
+    -- False if `work` is as an earlier release stored it, with too few details to prove that a task had an item.
     followed BOOLEAN NOT NULL,
     -- The size of its row in `batches`, and whether that has the `data` of any item.
     size BIGINT NOT NULL,

@@ -130,7 +130,7 @@ def deliver(cursor: Cursor, run: Run, runs: Runs, describe: Describe, now: float
 
 def upgrade_open(cursor: Cursor, run: Run) -> None:
     """
-    Give the open deliveries of release 0.1 the DAG's present downstream tasks, as that release stored too few details.
+    Give the open deliveries of earlier releases the DAG's present downstream tasks, as they stored too few details.
 
     A delivery is left as it is if the DAG now has a downstream task that the delivery does not list.
     """

@@ -178,7 +178,9 @@ class Recorder:
         order.note_finished(cursor.state, [each.item for each in finished])
         requeueing.withdraw(cursor, [each.item for each in finished if each.was != RUNNING or delivery.state == REPLAY])
         if self._rules.clears_done:
-            has_proof = delivery.clears_done and not delivery.partitions_to
+            # An earlier release's list of tasks does not say whether any of them processes the items.
+            is_judged_in_full = delivery.followed or bool(delivery.run_dag)
+            has_proof = delivery.clears_done and is_judged_in_full and not delivery.partitions_to
             worked_on = [
                 msgspec.structs.replace(item, succeeded=has_proof and outcome.kind == DONE)
                 for item, outcome, _ in finished

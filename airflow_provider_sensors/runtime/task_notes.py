@@ -23,7 +23,7 @@ from airflow_provider_sensors.common.items import ITEM_RUN_PREFIX
 from airflow_provider_sensors.common.redaction import error_line
 from airflow_provider_sensors.cursor.model import Delivery, DownstreamTask
 from airflow_provider_sensors.delivery import verdict
-from airflow_provider_sensors.delivery.delivering import Run
+from airflow_provider_sensors.delivery.delivering import Run, upgrade_open
 from airflow_provider_sensors.delivery.outcomes import Recorder
 from airflow_provider_sensors.delivery.runs import (
     NOT_MAPPED,
@@ -113,6 +113,7 @@ def _record_if_last(ti: Any, index: int, state: str, run: Run, runs: airflow_api
             with contextlib.suppress(CursorConflict), store.open() as cursor:
                 if (delivery := next(filter(run.was_given, cursor.open_deliveries), None)) is None:
                     return
+                upgrade_open(cursor, run)
                 tasks = _tasks_once_ended(dag, ending | {(ti.task_id, index): state}, delivery, runs)
                 if _may_yet_run(dag, delivery, tasks):
                     return

@@ -1,6 +1,7 @@
 """No file is archived before it is delivered, or deleted before a task has succeeded for that very upload."""
 
 import contextlib
+import time
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,12 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import DAG, Asset, task
 
 from airflow_provider_sensors import ConfigurationError, FileRequestSensor, FileSetSensor
+from airflow_provider_sensors.delivery.outcomes import Recorder
 from airflow_provider_sensors.sources.files.listing import File
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.operated import Inbox, names
 from tests.support.sources import keys
+from tests.support.stored import editing
 
 KINDS = pytest.mark.parametrize("kind", [FileRequestSensor, FileSetSensor])
 DAY = 86_400
@@ -27,6 +30,20 @@ def make(tmp_path):
 @task
 def load(item):
     pass
+
+
+@pytest.mark.parametrize(("is_polled_first", "left"), [(True, []), (False, ["a.json"])])
+def test_an_earlier_releases_list_of_tasks_proves_nothing_until_a_poll_has_replaced_it(make, is_polled_first, left):
+    inbox = make(delete_when_done=True)
+    inbox.put("a.json", text="{}")
+    inbox.poke()
+    with editing(inbox.store) as cursor:
+        cursor.open_deliveries[0].followed = False
+    inbox.finish()
+    if not is_polled_first:
+        with editing(inbox.store) as cursor:  # As a user's command does.
+            Recorder(cursor, inbox._runs, time.time()).record_all()
+    assert (inbox.poke(), names(inbox.path)) == ([], left)
 
 
 def test_the_same_request_dropped_daily_is_delivered_daily(make, tmp_path):
