@@ -64,6 +64,10 @@ class BlockFile:
         self.store({number: self._blocks[number] for number in self._changed if number < self._count}, self._count)
         self._stored_size, self._changed = self.size, set()
 
+    def close(self) -> None:
+        """Free the blocks now. A closed cursor may stay in memory for long, as in a trigger that waits."""
+        self._blocks.clear()
+
     @property
     def _count(self) -> int:
         return _locate(self.size - 1)[0] + 1

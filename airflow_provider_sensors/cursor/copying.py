@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from airflow_provider_sensors.common.errors import CursorUnavailable, DamagedCursor
+from airflow_provider_sensors.cursor import batches
 from airflow_provider_sensors.cursor.blocks import BlockFile
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.database import TABLES, schema
@@ -72,7 +73,7 @@ def export(cursor: Cursor) -> bytes:
     with scratch(file := BlockFile()) as exported:
         copy(cursor, exported)
         exported.commit()
-    return file.read_all()
+        return file.read_all()
 
 
 def open_export(content: bytes) -> Cursor:
@@ -102,7 +103,8 @@ def _check_values(cursor: Cursor) -> None:
         if cursor.query(f"SELECT 1 FROM {table} WHERE {wrong} LIMIT 1"):
             raise DamagedCursor.because(f"the table {table} has a value of the wrong type")
     cursor.select(Source)
-    cursor.select(Delivery)
+    for delivery in cursor.select(Delivery):
+        batches.items_of(cursor, delivery)
     items = cursor.select(Item, "TRUE ORDER BY id LIMIT 1")
     while items:
         items = cursor.select(Item, "id > :last ORDER BY id LIMIT 2000", last=items[-1].id)

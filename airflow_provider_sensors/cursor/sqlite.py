@@ -96,6 +96,7 @@ class SqliteDatabase:
     def close(self) -> None:
         self._connection.close(force=True)
         self._vfs.unregister()
+        self._file.close()
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:

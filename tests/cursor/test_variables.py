@@ -247,6 +247,17 @@ def test_an_export_that_was_edited_is_refused(stored, edit, tmp_path):
         copying.open_export(file.read_bytes())
 
 
+@pytest.mark.parametrize("edit", ["UPDATE batches SET items = substr(items, 1, 20)", "DELETE FROM batches"])
+def test_an_export_with_a_damaged_batch_is_refused(edit, tmp_path):
+    (harness := SensorHarness(sensor_on({"a": "1"})())).poke()
+    with harness.store.open() as cursor:
+        (file := tmp_path / "export").write_bytes(copying.export(cursor))
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        database.executescript(edit)
+    with pytest.raises(DamagedCursor):
+        copying.open_export(file.read_bytes())
+
+
 @pytest.mark.parametrize("content", [b"", b"text", copying.SQLITE_HEADER + bytes(5000)], ids=len)
 def test_a_file_that_is_no_database_is_refused(content):
     with pytest.raises(DamagedCursor):
