@@ -13,8 +13,8 @@ import functools
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from airflow.sdk import BaseSensorOperator
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
     from airflow_provider_sensors.runtime.change_hook import ChangeHook
 
-T = TypeVar("T")
 Location: TypeAlias = "str | os.PathLike[str] | ObjectStoragePath | XComArg"
 #: Matches the template into which ``SqlHook.rendered`` turns the name of a ``.sql`` file.
 _INCLUDE = re.compile(r'\{% include (".*") %\}')
@@ -37,24 +36,6 @@ _INCLUDE = re.compile(r'\{% include (".*") %\}')
 
 def as_location(given: Any, _name: str) -> Any:
     return location_text(given)
-
-
-class Converted(Generic[T]):
-    """An attribute whose every value passes through ``convert(value, name)``."""
-
-    def __init__(self, convert: Callable[[Any, str], T]) -> None:
-        self._convert = convert
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __set__(self, sensor: object, value: Any) -> None:
-        vars(sensor)[self._name] = self._convert(value, self._name)
-
-    # Only type checkers see ``__get__``. At run time, Python then reads the value straight from the instance.
-    if TYPE_CHECKING:
-
-        def __get__(self, sensor: object, owner: type | None = None) -> T: ...
 
 
 class HookSensor(CheckSensor):

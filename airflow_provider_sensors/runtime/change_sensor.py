@@ -23,8 +23,9 @@ from airflow_provider_sensors.alerts import policy
 from airflow_provider_sensors.common.errors import SourceUnavailable
 from airflow_provider_sensors.common.plain import require_count, seconds
 from airflow_provider_sensors.runtime import schedule
-from airflow_provider_sensors.runtime.attributes import Converted, HookSensor
+from airflow_provider_sensors.runtime.attributes import HookSensor
 from airflow_provider_sensors.runtime.change_hook import SEEN, ChangeHook
+from airflow_provider_sensors.runtime.converted import Converted
 from airflow_provider_sensors.runtime.waiting import continuous
 from airflow_provider_sensors.runtime.waiting.check import Timer
 

@@ -30,6 +30,7 @@ from airflow.sdk.exceptions import (
 from airflow_provider_sensors.common.errors import SensorError
 from airflow_provider_sensors.common.plain import seconds
 from airflow_provider_sensors.common.serializable import pack
+from airflow_provider_sensors.runtime.converted import Converted
 from airflow_provider_sensors.runtime.source_hook import SourceHook, validate_hook
 from airflow_provider_sensors.runtime.waiting import continuous, outcome
 from airflow_provider_sensors.runtime.waiting.check import Check, PollResult, Timer
@@ -67,6 +68,7 @@ class CheckSensor(BaseSensorOperator):
     :param not_secret: Names that only look like a secret's, such as ``"token"`` for a coin, and so may be deferred.
     """
 
+    fault_timeout = Converted(seconds)
     _check: Check | None = None
     _killed = False
 
@@ -88,7 +90,7 @@ class CheckSensor(BaseSensorOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.deferrable = deferrable
-        self.fault_timeout = seconds(fault_timeout, "fault_timeout")
+        self.fault_timeout = fault_timeout
         self.not_secret = not_secret
         if self.start_date is None and continuous.is_continuous(self):
             # With no start date anywhere, Airflow gives the second run the first one's logical date and never makes it.

@@ -93,6 +93,8 @@ def test_a_policy_moves_a_sensor(tmp_path):
         sensor = FileRequestSensor(task_id="s", path="/nowhere")
     sensor.path, sensor.redelivery_delay, sensor.settle_time = tmp_path, timedelta(hours=1), timedelta(seconds=1)
     assert (sensor.path, sensor.redelivery_delay, sensor.settle_time) == (str(tmp_path), 3600, 1)
+    sensor.fault_timeout = timedelta(minutes=5)
+    assert sensor.fault_timeout == 300
     assert keys(SensorHarness(sensor).poke()) == ["a.json"]
 
 

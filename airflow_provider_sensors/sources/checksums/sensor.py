@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from airflow_provider_sensors.runtime.attributes import Converted, Location, as_location
+from airflow_provider_sensors.runtime.attributes import Location, as_location
 from airflow_provider_sensors.runtime.change_sensor import ChangeSensor
+from airflow_provider_sensors.runtime.converted import Converted
 from airflow_provider_sensors.sources.checksums.hook import MAX_MANIFEST_BYTES, ChecksumHook, Format
 
 if TYPE_CHECKING:

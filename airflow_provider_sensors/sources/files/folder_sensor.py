@@ -17,8 +17,9 @@ from airflow.sdk import XComArg
 
 from airflow_provider_sensors.common.errors import ConfigurationError
 from airflow_provider_sensors.common.plain import seconds
-from airflow_provider_sensors.runtime.attributes import Converted, as_location
+from airflow_provider_sensors.runtime.attributes import as_location
 from airflow_provider_sensors.runtime.change_sensor import ChangeSensor
+from airflow_provider_sensors.runtime.converted import Converted
 from airflow_provider_sensors.runtime.source_hook import holds_template
 from airflow_provider_sensors.runtime.waiting.continuous import is_continuous
 from airflow_provider_sensors.sources.files.folder_hook import FolderHook, require_absolute

@@ -11,8 +11,8 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
 from airflow_provider_sensors.common.plain import seconds
-from airflow_provider_sensors.runtime.attributes import Converted
 from airflow_provider_sensors.runtime.change_sensor import ChangeSensor
+from airflow_provider_sensors.runtime.converted import Converted
 from airflow_provider_sensors.sources.rows.hook import RowsHook
 
 if TYPE_CHECKING:

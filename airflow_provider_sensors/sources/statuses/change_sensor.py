@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from airflow_provider_sensors.runtime.attributes import Converted
 from airflow_provider_sensors.runtime.change_sensor import ChangeSensor
+from airflow_provider_sensors.runtime.converted import Converted
 from airflow_provider_sensors.sources.statuses.change_hook import StatusChangeHook
 from airflow_provider_sensors.sources.statuses.condition import plain_argument
 from airflow_provider_sensors.sources.statuses.hook import StatusHook, require_status_hook
