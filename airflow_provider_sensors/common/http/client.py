@@ -51,11 +51,10 @@ class Reply:
     headers: Mapping[str, str]
     #: Where the response came from, after redirects. It may hold secrets.
     url: str
-    #: The decompressed body, as it arrives. After ``HttpClient.request`` this is used up, and ``body`` has the bytes.
-    chunks: Iterator[bytes]
+    #: The decompressed body.
+    body: bytes
     #: Whether a length, chunked encoding or compression marks the body's end. If not, a cut-off body looks complete.
     framed: bool
-    body: bytes = b""
 
 
 @dataclass(eq=False, repr=False)
@@ -87,21 +86,14 @@ class HttpClient:
         self._settings: object = None
         self._looked_up = -math.inf
 
-    def request(self, method: str = "GET", url: str | None = None, **options: Any) -> Reply:
-        """Return the response with its whole ``body``. The arguments and errors are those of ``stream``."""
-        with self.stream(method, url, **options) as reply:
-            reply.body = b"".join(reply.chunks)
-        return reply
-
-    @contextlib.contextmanager
-    def stream(
+    def request(
         self, method: str = "GET", url: str | None = None, *, accept: Container[int] = (), **content: Any
-    ) -> Iterator[Reply]:
+    ) -> Reply:
         """
-        Send a request, and yield the response with its body still to be read from ``chunks``.
+        Send a request, and return the response with its whole body.
 
         :param url: Where to ask instead of the endpoint, such as a next-page link joined to ``Reply.url``.
-        :param accept: The HTTP codes other than 2xx for which to yield the response and raise no error.
+        :param accept: The HTTP codes other than 2xx for which to return the response and raise no error.
         :param content: ``headers``, ``params``, ``data`` and ``json``, as requests takes them.
         :raises PassingFault: On a time-out, a broken connection, a cut-off body, a 5xx, 404 or a rate limit.
         :raises ConfigurationError: On 401, 403 and other refusals, unusable settings, or a body over ``max_bytes``.
@@ -120,7 +112,8 @@ class HttpClient:
             with response:
                 length = response.raw.length_remaining  # It is None where the header is absent or unusable.
                 framed = length is not None or response.raw.chunked or _is_zipped(response)
-                yield Reply(response.status_code, response.headers, response.url, self._body(response), framed)
+                body = b"".join(self._body(response))
+                return Reply(response.status_code, response.headers, response.url, body, framed)
         # After a transient error, the next request looks up the connection again, in case it was edited.
         except PassingFault:
             self._looked_up = -math.inf
