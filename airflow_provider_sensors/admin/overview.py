@@ -68,7 +68,7 @@ def overview_of(sensor: Sensor, view: CursorView, deliveries: int = 0) -> Detail
     is_busy = counts.waiting or counts.in_flight or cursor.state.has_command or lacking(source)
     calm: Health = "attention" if incidents else "waiting" if is_busy else "healthy" if poll else "new"
     problems = _problems(sensor, view, poll, incidents)
-    health, reason = next(problems, (calm, line if source else "it has not read its source yet"))
+    health, reason = next(problems, (calm, line if source or poll else "it has not read its source yet"))
     return Details(
         dag_id=sensor.dag_id,
         task_id=sensor.task_id,

@@ -31,6 +31,13 @@ def test_health_follows_a_sensor_through_its_life():
     assert [*seen, overview(harness.seen()).health] == ["new", "waiting", "healthy", "waiting", "attention"]
 
 
+def test_a_source_that_only_a_watcher_has_found_empty_counts_as_read():
+    harness = Operated(ChangeSensor(task_id="sensor", hook=DictHook.of({})))
+    assert overview(harness.seen()).reason == "it has not read its source yet"
+    Reporter(harness.store.asset, "dag", "sensor").observe(lambda: PollResult(report.IDLE))
+    assert overview(harness.seen()).reason == "0 tracked"
+
+
 @pytest.mark.parametrize("error", [PassingFault("HTTP 503"), ConfigurationError("HTTP 403")])
 def test_a_source_that_cannot_be_read_does_not_seem_idle(monkeypatch, error):
     def read(self):
