@@ -40,7 +40,7 @@ def of_replacing_by(other: Cursor) -> Callable[[Cursor], str]:
         if own.source is None:
             return (
                 f"{origin} It has finished {counted(len(finished_there), noun)}, which will be skipped, and all else "
-                f"will be processed. If this sensor has another source, that is everything."
+                f"will be processed. If this sensor reads another source, all of that source will be processed."
             )
         finished, own_noun = set(own.query(_FINISHED)), entry_noun(own)
         again, skipped = finished - finished_there, finished_there.intersection(own.query(_UNPROCESSED))
@@ -66,7 +66,7 @@ def of_deleting(cursor: Cursor) -> str:
 def _origin(cursor: Cursor) -> str:
     state, last = cursor.state, cursor.value("SELECT MAX(at) FROM deliveries WHERE cursor_id = :cursor")
     source = cursor.source.label if cursor.source else "no source"
-    when = f"last delivered at {timestamp(last)}" if last else "has delivered nothing"
+    when = f"last delivered at {timestamp(last)}" if last else "has no delivery on record"
     return f"The cursor is from {state.dag_id} / {state.task_id}, which read {source} and {when}."
 
 

@@ -95,7 +95,7 @@ def _confirmed(args: Namespace, action: Callable[[Options], Result]) -> Result:
     while (plan := action(Options(dry_run=True))).consequence:
         print(one_line(f"This will {plan.asked}. {plan.consequence} Proceed? (y/n)", 4000))
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Refused("Nothing was changed.")
+            raise Refused("Nothing was changed. To go on without this question, pass --yes.")
         try:
             return action(Options(confirmation=plan.confirmation))
         except Outdated as error:
