@@ -145,10 +145,12 @@ class Cluster:
     def flow(self) -> contextlib.AbstractContextManager[None]:
         """Keep changes coming, but no faster than the workers can take them. Airflow would starve some DAGs."""
         turns = itertools.cycle(DAGS)
+        # A sensor stays scheduled for as long as the sensor of an earlier run waits, even if the workers are idle.
+        backlog = "select 1 from task_instance where working_set and state = 'scheduled' and task_id <> 'sensor'"
 
         def burst_unless_busy() -> None:
             with contextlib.suppress(psycopg.Error):  # A fault may have stopped the database.
-                if self.sql("select 1 from task_instance where working_set and state = 'scheduled'"):
+                if self.sql(backlog):
                     return
             self.sources.burst(next(turns))
 
