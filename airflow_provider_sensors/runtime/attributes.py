@@ -63,7 +63,8 @@ class HookSensor(CheckSensor):
 
     def make_hook(self) -> Any:
         """Build the hook from the attributes that are named like its arguments."""
-        return self.hook_class(**{name: getattr(self, name) for name in _of_hook(type(self))})
+        names = sorted(_of_hook(type(self)))  # Airflow would take another order for another watcher.
+        return self.hook_class(**{name: getattr(self, name) for name in names})
 
     def __setattr__(self, key: str, value: Any) -> None:
         super().__setattr__(key, value)
