@@ -1,5 +1,6 @@
 """The file sensors on stores as they really behave."""
 
+import gzip
 import json
 import os
 import uuid
@@ -280,3 +281,16 @@ def test_an_archived_azure_blob_keeps_its_tier_and_tags(azure):
     assert delivered(watch(f"abfs://test_azure@{name}/in", archive_to=f"abfs://{name}/done")) == ["a.csv"]
     copy = container.get_blob_client("done/a.csv")
     assert (copy.get_blob_properties().blob_tier, copy.get_blob_tags()) == ("Cool", {"team": "a"})
+
+
+@pytest.mark.parametrize("encoding", [None, "gzip"])
+def test_an_archived_azure_blob_keeps_its_content_type_and_reads_the_same(azure, encoding):
+    from azure.storage.blob import ContentSettings
+
+    container, text = azure.create_container(name := uuid.uuid4().hex), b"a,b\n" * 100
+    settings = ContentSettings(content_type="text/csv", content_encoding=encoding, cache_control="no-cache")
+    container.upload_blob("in/a.csv", gzip.compress(text) if encoding else text, content_settings=settings)
+    assert delivered(watch(f"abfs://test_azure@{name}/in", archive_to=f"abfs://{name}/done")) == ["a.csv"]
+    copy = container.download_blob("done/a.csv")
+    headers = copy.properties.content_settings
+    assert (copy.readall(), headers.content_type, headers.cache_control) == (text, "text/csv", "no-cache")

@@ -170,6 +170,9 @@ class Azure(FileStore):
 
         found = self.check(upload).raw
         kept = {"metadata": found.metadata | {_ORIGIN: upload.digest}, "encryption_scope": found.encryption_scope}
+        # The download unzips a blob that has gzip encoding, so the copy gets neither the encoding nor its digest.
+        found.content_settings.update({"content_encoding": None, "content_md5": None})
+        kept["content_settings"] = found.content_settings
         if found.blob_tier and not found.blob_tier_inferred:
             kept["standard_blob_tier"] = StandardBlobTier(found.blob_tier)
         if found.tag_count:
