@@ -62,5 +62,7 @@ class StatusChangeSensor(ChangeSensor):
 
     def _validate_source(self) -> None:
         super()._validate_source()
-        if self.each_line and type(self.hook).journal is StatusHook.journal:
-            raise ValueError("each_line needs a hook that reads lines, such as LogStatusHook.")
+        if self.each_line and not self.hook.has_journal():
+            raise ValueError(
+                "each_line needs a hook that reads lines, such as a LogStatusHook with no get_status() of its own."
+            )

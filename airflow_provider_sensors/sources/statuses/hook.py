@@ -63,6 +63,14 @@ class StatusHook(SourceHook):
         """Return what was recorded after ``position``, or None for a source that only knows the present."""
         return None
 
+    def has_journal(self) -> bool:
+        """
+        Say whether ``journal`` gives one, without reading the source.
+
+        :meta private:
+        """
+        return type(self).journal is not StatusHook.journal
+
     def read(self) -> StatusTable:
         """Return what ``get_status`` gives, as the sensors need it."""
         found = self.get_status()

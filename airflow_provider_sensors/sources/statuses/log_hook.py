@@ -56,7 +56,7 @@ class LogStatusHook(StatusHook):
             raise ValueError(f"A log in {encoding} cannot be read line by line. Have it written in UTF-8.")
         if isinstance(pattern, re.Pattern) or (isinstance(pattern, str) and not is_template(pattern)):
             _compiled(pattern)
-        if new_lines_only and self._has_own_status():
+        if new_lines_only and not self.has_journal():
             raise ValueError(
                 f"new_lines_only cannot work for {type(self).__name__}: with a get_status() of its own, each process "
                 f"would skip the log anew. Select lines with pattern instead."
@@ -85,14 +85,18 @@ class LogStatusHook(StatusHook):
         return latest[SINGLE] if lines.single and latest else latest
 
     def journal(self, position: Any) -> Journal | None:
-        return None if self._has_own_status() else _LogJournal(self, position)
+        return _LogJournal(self, position) if self.has_journal() else None
 
     def close(self) -> None:
         self._position, self._latest = None, {}
 
-    def _has_own_status(self) -> bool:
-        """Say whether a subclass has its own ``get_status``, which then decides the status."""
-        return type(self).get_status is not LogStatusHook.get_status
+    def has_journal(self) -> bool:
+        """
+        A subclass that has its own ``get_status`` has no journal, because that method then decides the status.
+
+        :meta private:
+        """
+        return type(self).get_status is LogStatusHook.get_status
 
 
 class _LogJournal:

@@ -215,6 +215,15 @@ def test_each_line_can_be_an_item_of_its_own(log):
         following(Source("up").hook(), each_line=True)
 
 
+def test_each_line_is_refused_for_a_log_hook_that_gives_only_the_latest_status(log):
+    class Shouting(LogStatusHook):
+        def get_status(self):
+            return {key: status.upper() for key, status in super().get_status().items()}
+
+    with pytest.raises(ValueError, match="no get_status"):
+        following(Shouting(path=log.path, pattern=PATTERN), each_line=True)
+
+
 def test_a_transition_within_one_poll_is_seen(log):
     harness = waiting(LogStatusHook(path=log.path, pattern=PATTERN), from_status="running")
     append(log.path, "job a: done\n")
