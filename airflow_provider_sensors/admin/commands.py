@@ -84,20 +84,27 @@ def export(sensor: Sensor) -> bytes:
     return sensor.read(content, show_progress=False)
 
 
-def restore(sensor: Sensor, document: bytes, options: Options = AT_ONCE) -> Result:
-    """Replace the cursor with ``document``, which ``export`` returned in this release or an earlier release."""
+def restore(
+    sensor: Sensor, document: bytes, options: Options = AT_ONCE, most_bytes: int = copying.MAX_EXPORT_BYTES
+) -> Result:
+    """
+    Replace the cursor with ``document``, which ``export`` returned in this release or an earlier release.
+
+    :param most_bytes: The caller's limit on the size of an export. An earlier release's export is compressed, and must
+        also unpack to no more than this.
+    """
     request = digest(document)
-    with _open_backup(document) as backup:
+    with _open_backup(document, most_bytes) as backup:
         result = plan_start(sensor, "import a backup", request, consequences.of_replacing_by(backup))
         if options.approve(result, request):
             start_over(sensor, request, lambda cursor: commands.restore(cursor, backup))
     return result
 
 
-def _open_backup(document: bytes) -> Cursor:
+def _open_backup(document: bytes, most_bytes: int) -> Cursor:
     try:
         is_sqlite = document.startswith(copying.SQLITE_HEADER)
-        return copying.open_export(document) if is_sqlite else open_old_export(document)
+        return copying.open_export(document) if is_sqlite else open_old_export(document, most_bytes)
     except CursorError as error:
         why = str(error).partition(" Use `airflow sensors")[0]  # That remedy is for a stored cursor.
         raise Invalid(f"The file cannot be imported. {why}") from error

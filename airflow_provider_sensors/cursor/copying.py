@@ -23,6 +23,8 @@ from airflow_provider_sensors.cursor.model import Delivery, Item, Source
 from airflow_provider_sensors.cursor.sqlite import SqliteDatabase
 
 SQLITE_HEADER = b"SQLite format 3\0"
+#: The largest export that the command line imports. The API takes less.
+MAX_EXPORT_BYTES = 1 << 30
 #: Fewer rows are copied at a time from the tables whose rows can be large.
 _ROWS_AT_ONCE = {"batches": 4, "saved": 4, "items": 2_000}
 #: For each type of column, the SQL condition that finds a value which does not belong in such a column.

@@ -20,6 +20,7 @@ from airflow_provider_sensors.admin.db.stores import DatabaseVariables
 from airflow_provider_sensors.admin.tasks import TaskLink
 from airflow_provider_sensors.cursor.homes import Owner
 from airflow_provider_sensors.cursor.variables import VariablesHome
+from tests.cursor.migration.test_conversion import export_of, inline
 from tests.support.sources import DictHook
 
 ODD = "in/ä b?#%2F&+\n<i>.json"
@@ -305,3 +306,11 @@ def test_openapi_describes_every_route_with_its_login_and_types(client):
         assert each["security"] and each["description"]
         assert all(body["schema"] for answer in each["responses"].values() for body in answer["content"].values())
     assert "HTTPValidationError" not in json.dumps(described)
+
+
+def test_an_old_export_may_unpack_to_no_more_than_an_upload_may_have(client, monkeypatch):
+    document = export_of({"unknown": "x" * 6_000, "parked": inline(bytes(6_000))})
+    monkeypatch.setattr(limits, "MAX_UPLOAD_BYTES", 10_000)
+    before, answer = stored(), client().post(f"{SALES}/import", content=document)
+    assert (answer.status_code, stored()) == (422, before)
+    assert "unpacks to more than 10,000 bytes" in answer.json()["detail"]

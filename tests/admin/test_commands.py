@@ -314,7 +314,7 @@ def test_a_backup_has_a_largest_size(harness, tmp_path, monkeypatch):
     os.truncate(file, (1 << 30) + 1)
     with pytest.raises(Refused, match="larger than 1,073,741,824 bytes"):
         cli.read_backup(file)
-    monkeypatch.setattr(cli, "MAX_BACKUP_BYTES", file.write_bytes(commands.export(harness.seen())))
+    monkeypatch.setattr(cli, "MAX_EXPORT_BYTES", file.write_bytes(commands.export(harness.seen())))
     assert cli.read_backup(file).startswith(b"SQLite")
 
 

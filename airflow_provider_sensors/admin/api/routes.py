@@ -14,6 +14,7 @@ from anyio.from_thread import run as await_in_loop
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from airflow_provider_sensors.admin.api import limits
 from airflow_provider_sensors.admin.api.security import AdminDep, LoginFirst, SensorDep
 from airflow_provider_sensors.admin.errors import Unknown
 from airflow_provider_sensors.admin.history import history_of
@@ -122,7 +123,7 @@ def export_cursor(admin: AdminDep, sensor: SensorDep) -> Response:
 def import_cursor(admin: AdminDep, sensor: SensorDep, request: Request, options: _Options) -> Result:
     """Replace the cursor with an exported one."""
     admin.require_import(sensor)  # The upload is read only for a caller who may import it.
-    return admin.restore(sensor, await_in_loop(request.body), options)
+    return admin.restore(sensor, await_in_loop(request.body), limits.MAX_UPLOAD_BYTES, options)
 
 
 @router.post(_SENSOR + "/adopt")

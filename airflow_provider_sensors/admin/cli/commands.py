@@ -31,8 +31,7 @@ from airflow_provider_sensors.admin.preview import from_file
 from airflow_provider_sensors.admin.sensor import Sensor
 from airflow_provider_sensors.common.plain import one_line
 from airflow_provider_sensors.compat.cli import as_airflow_command, find_connections_in_database, user_name
-
-MAX_BACKUP_BYTES = 1 << 30
+from airflow_provider_sensors.cursor.copying import MAX_EXPORT_BYTES
 
 
 @as_airflow_command
@@ -76,7 +75,8 @@ def _on_sensor(args: Namespace, admin: Admin, sensor: Sensor) -> Any:
         case "export":
             return {"file": args.file, "bytes": _write_backup(args.file, admin.export(sensor))}
         case "import":
-            return _confirmed(args, functools.partial(admin.restore, sensor, read_backup(Path(args.file))))
+            backup = read_backup(Path(args.file))
+            return _confirmed(args, functools.partial(admin.restore, sensor, backup, MAX_EXPORT_BYTES))
         case "reset":
             return _confirmed(args, functools.partial(admin.reset, sensor, args.to))
         case "adopt":
@@ -114,8 +114,8 @@ def _write_backup(file: str, document: bytes) -> int:
 
 def read_backup(file: Path) -> bytes:
     try:
-        if file.stat().st_size > MAX_BACKUP_BYTES:
-            raise Refused(f"{file} is larger than {MAX_BACKUP_BYTES:,} bytes, which is the most that is imported.")
+        if file.stat().st_size > MAX_EXPORT_BYTES:
+            raise Refused(f"{file} is larger than {MAX_EXPORT_BYTES:,} bytes, which is the most that is imported.")
         return file.read_bytes()
     except OSError as error:
         raise Refused(f"Cannot read {file}: {error.strerror}.") from error

@@ -131,9 +131,9 @@ class Admin:
         self._require("edit", sensor.dag_id)
         self._require("edit Variables for", sensor.dag_id)
 
-    def restore(self, sensor: Sensor, document: bytes, options: Options) -> Result:
+    def restore(self, sensor: Sensor, document: bytes, most_bytes: int, options: Options) -> Result:
         self.require_import(sensor)
-        return self._finish("import", sensor, commands.restore(sensor, document, options))
+        return self._finish("import", sensor, commands.restore(sensor, document, options, most_bytes))
 
     def adopt(self, sensor: Sensor, cursor: str, options: Options) -> Result:
         """Have ``sensor`` go on from a cursor. End the runs of removed DAGs that still have its items in flight."""

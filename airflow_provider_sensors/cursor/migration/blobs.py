@@ -17,6 +17,7 @@ import msgspec
 from msgspec.msgpack import decode
 
 from airflow_provider_sensors.common.errors import CursorError
+from airflow_provider_sensors.cursor.copying import MAX_EXPORT_BYTES
 from airflow_provider_sensors.cursor.database import unpacked
 
 #: A reference to a blob: the commit that wrote its parts, the number of the first part, the count of parts, and bytes.
@@ -40,14 +41,15 @@ class Blobs:
     Reads the blobs of one old cursor.
 
     :param get: Returns the JSON value of one of the cursor's keys, such as ``head``, or None if the key is absent.
-    :param room: The most bytes to unpack in all.
+    :param most_bytes: The most bytes to unpack in all.
     """
 
-    def __init__(self, get: Callable[[str], Any], room: int = 1 << 40) -> None:
-        self.get, self.room = get, room
+    def __init__(self, get: Callable[[str], Any], most_bytes: int = 1 << 40) -> None:
+        self.get, self._most_bytes = get, most_bytes
+        self._unpacked_bytes = 0
 
     @classmethod
-    def of_export(cls, document: bytes) -> Blobs:
+    def of_export(cls, document: bytes, most_bytes: int = MAX_EXPORT_BYTES) -> Blobs:
         """An export is a JSON object of a cursor's keys. To save memory, only the expected values are decoded."""
         try:
             values = msgspec.json.decode(document.decode(json.detect_encoding(document)), type=dict[str, msgspec.Raw])
@@ -60,11 +62,12 @@ class Blobs:
                 return msgspec.json.decode(values[key], type=str)
             return head if key == "head" else None
 
-        return cls(get, room=min((32 << 20) + 100 * len(document), 2 << 30))
+        # A real cursor unpacks to a few times its size, so a small file that unpacks to far more is refused early.
+        return cls(get, min((32 << 20) + 100 * len(document), most_bytes))
 
     def content(self, ref: Any) -> bytes:
         stored = msgspec.convert(ref, Ref)[3] or b"".join(map(self._part, part_keys(ref)))
-        return self.counted(unpacked(stored, self.room))
+        return self.counted(unpacked(stored, self._most_bytes))
 
     def _part(self, key: str) -> bytes:
         if (part := self.get(key)) is None:
@@ -72,10 +75,12 @@ class Blobs:
         return msgspec.convert(part, bytes)
 
     def counted(self, content: bytes) -> bytes:
-        """Return ``content``, after taking its size from the room that is left."""
-        self.room -= len(content)
-        if self.room < 0:
-            raise ValueError("it unpacks to too many bytes")
+        """Return ``content``, after counting its size against the limit."""
+        self._unpacked_bytes += len(content)
+        if self._unpacked_bytes > self._most_bytes:
+            raise CursorError(
+                f"It unpacks to more than {self._most_bytes:,} bytes, which is the most that is taken here."
+            )
         return content
 
     def read(self, ref: Any, empty: Any = ()) -> Any:

@@ -12,10 +12,10 @@ from airflow_provider_sensors.cursor.migration.blobs import Blobs
 from airflow_provider_sensors.cursor.migration.converter import convert
 
 
-def open_old_export(document: bytes) -> Cursor:
+def open_old_export(document: bytes, most_bytes: int) -> Cursor:
     """
     Return an export as a read-only cursor in memory. The caller closes it.
 
-    :raises CursorError: If it is no export, is damaged, or unpacks to far more than a cursor of its size would.
+    :raises CursorError: If it is no export, is damaged, or unpacks to more than ``most_bytes``.
     """
-    return convert(Blobs.of_export(document), new_id())
+    return convert(Blobs.of_export(document, most_bytes), new_id())

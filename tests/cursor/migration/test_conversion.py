@@ -9,6 +9,7 @@ import pytest
 
 from airflow_provider_sensors.common.errors import CursorError, CursorUnavailable
 from airflow_provider_sensors.cursor import batches
+from airflow_provider_sensors.cursor.copying import MAX_EXPORT_BYTES
 from airflow_provider_sensors.cursor.database import packed
 from airflow_provider_sensors.cursor.migration.exports import open_old_export
 from airflow_provider_sensors.cursor.model import Delivery, Item
@@ -60,7 +61,8 @@ def comparable(items, saved):
 def test_it_goes_on_as_that_release_did(source, harness, saved, way):
     if way == "export":
         move_in(harness.store, {})
-        with editing(harness.store) as cursor, open_old_export(json.dumps(saved["export"]).encode()) as backup:
+        document = json.dumps(saved["export"]).encode()
+        with editing(harness.store) as cursor, open_old_export(document, MAX_EXPORT_BYTES) as backup:
             commands.restore(cursor, backup)
     assert comparable(scenarios.go_on(source, harness), saved) == comparable(saved["afterwards"], saved)
     assert [key.split(".")[0] for key in harness.quarantined] == ["doomed"]
@@ -117,7 +119,7 @@ def test_the_example_dags_of_that_release_go_on_unchanged(dag_id):
 
 
 def test_an_export_of_format_1_opens_whole():
-    with open_old_export(json.dumps(written("format_1/export")).encode("utf-16")) as cursor:
+    with open_old_export(json.dumps(written("format_1/export")).encode("utf-16"), MAX_EXPORT_BYTES) as cursor:
         items = cursor.query("SELECT key, state FROM items ORDER BY key, state")
         assert items == [
             ("a", "quarantined"),
@@ -172,4 +174,4 @@ BAD_EXPORTS = {
 def test_a_bad_export_is_refused(case):
     document, message = BAD_EXPORTS[case]
     with pytest.raises(CursorError, match=message):
-        open_old_export(document)
+        open_old_export(document, MAX_EXPORT_BYTES)
