@@ -167,6 +167,8 @@ class Batch(Model):
 class Details(Summary):
     last_line: Message | None = None
     """The line that the last poll logged."""
+    cursor_in: str | None = None
+    """Where the cursor is kept now. After an edit of `cursor_conn_id`, it moves at the next poll."""
     oldest_waiting: Time | None = None
     pending: list[Pending] = []
     unmet: str | None = None

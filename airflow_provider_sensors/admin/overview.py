@@ -20,6 +20,7 @@ from airflow_provider_sensors.admin.view import SHOWN_AS, CursorView
 from airflow_provider_sensors.alerts.incidents import present
 from airflow_provider_sensors.common.errors import CursorUnavailable
 from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.cursor.homes import name_of
 from airflow_provider_sensors.cursor.model import ASKED, Delivery, with_error
 from airflow_provider_sensors.delivery import reprocessing
 from airflow_provider_sensors.delivery.commands import listed, pending_retries
@@ -55,7 +56,7 @@ def unreadable(sensor: Sensor, error: Exception) -> Details:
 
 
 def overview_of(sensor: Sensor, view: CursorView, deliveries: int = 0) -> Details:
-    cursor, poll = view.cursor, last_poll(sensor.store.asset)
+    cursor, store, poll = view.cursor, sensor.store, last_poll(sensor.store.asset)
     counts, source, retried = cursor.counts(), cursor.source, pending_retries(cursor)
     if ASKED in cursor.summary.redeliver:  # A finished key that has been retried is waiting, but has no item yet.
         counts = counts._replace(**counts_of(view, ["waiting"]))
@@ -77,6 +78,7 @@ def overview_of(sensor: Sensor, view: CursorView, deliveries: int = 0) -> Detail
         source=source.label if source else "",
         last_look=poll.at if poll else None,
         last_line=poll.reason if poll else None,
+        cursor_in=name_of(store.cursors.home_of(store.tag.cursor)) if store.tag else None,
         **counts._asdict(),
         oldest_waiting=counts.oldest,
         incidents=incidents,

@@ -110,6 +110,11 @@ class Home(Protocol):
         """Release any connection. The home can be used again."""
 
 
+def name_of(home: Home) -> str:
+    """Return how a message names a home."""
+    return f"the database of the connection {home.conn_id!r}" if home.conn_id else "Airflow's Variables"
+
+
 class KeyValues(Protocol):
     """JSON values by key, as in an asset's state store."""
 

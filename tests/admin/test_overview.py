@@ -1,3 +1,4 @@
+import html
 import time
 from types import SimpleNamespace
 from unittest import mock
@@ -139,3 +140,10 @@ def test_past_its_size_a_cursor_in_variables_gets_the_advice_to_move(harness, mo
     monkeypatch.setattr(report, "_MOST_ENTRIES", 3)
     assert "cursor_conn_id" in overview(harness.seen()).advice
     assert "cursor_conn_id" in shown(harness)
+
+
+@pytest.mark.both_homes
+def test_users_are_told_where_the_cursor_is(harness):
+    home = "the database of the connection 'cursors'" if harness.store.home.conn_id else "Airflow's Variables"
+    assert overview(harness.seen()).cursor_in == home
+    assert f"It is kept in {home}." in html.unescape(shown(harness, view="cursor"))

@@ -11,7 +11,6 @@ from airflow.sdk import DAG, task
 from airflow_provider_sensors import ChangeSensor, FileRequestSensor, FileSetSensor
 from airflow_provider_sensors.admin import commands
 from airflow_provider_sensors.admin.overview import overview
-from airflow_provider_sensors.admin.sensor import Sensor
 from airflow_provider_sensors.alerts import announcing
 from airflow_provider_sensors.alerts.policy import Policy
 from airflow_provider_sensors.cursor.sensor_store import OneCursor
@@ -108,16 +107,15 @@ def test_a_rejected_file_that_is_moved_away_is_one_alert(tmp_path):
 
 
 def test_a_paused_sensor_is_overdue_with_no_poll_and_no_on_alert(monkeypatch):
-    harness = SensorHarness(ChangeSensor(task_id="s", hook=DictHook.of({}), expect_every=timedelta(hours=1)))
+    harness = Operated(ChangeSensor(task_id="s", hook=DictHook.of({}), expect_every=timedelta(hours=1)))
     harness.poke()
-    seen = {"dag_id": "dag", "task_id": "s", "store": harness.store, "runs": harness._runs}
-    assert overview(Sensor(**seen)).incidents == []
+    assert overview(harness.seen()).incidents == []
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + DAY)
-    [incident] = overview(Sensor(**seen, paused=True)).incidents
+    [incident] = overview(harness.seen(paused=True)).incidents
     assert incident.kind == "overdue"
     assert incident.since <= now + HOUR
-    shown = overview(Sensor(**seen))
+    shown = overview(harness.seen())
     assert (shown.health, shown.reason) == ("attention", incident.message)
 
 

@@ -11,6 +11,7 @@ the evidence.
 from __future__ import annotations
 
 import contextlib
+import logging
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from airflow_provider_sensors.common.errors import CursorError, PassingFault
 from airflow_provider_sensors.common.identity import digest_of, meaning_of
 from airflow_provider_sensors.common.redaction import safe_line
 from airflow_provider_sensors.common.serializable import pack
-from airflow_provider_sensors.cursor.homes import Owner, digest, new_id
+from airflow_provider_sensors.cursor.homes import Owner, digest, name_of, new_id
 from airflow_provider_sensors.cursor.sensor_store import SensorId, Witness
 from airflow_provider_sensors.runtime.change_sensor import ChangeSensor
 from airflow_provider_sensors.runtime.ownership.claim import Claim, command, question
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 #: These find templates that read their task's DAG id, task id or params. Any .sql file may read params.
 _READS_DAG_ID, _READS_TASK_ID = r"\{[{%][^}]*\.dag_id\b", r"\{[{%][^}]*\.task_id\b"
 _READS_PARAMS = r"\{[{%][^}]*\bparams\b|\.sql'"
+
+log = logging.getLogger(__name__)
 
 
 def open_store(sensor: ChangeSensor) -> SensorStore:
@@ -105,6 +108,7 @@ class Ownership:
             self._require_trust(owner, witness)
         self._witness = witness if witness and witness.cursor == owner.cursor else store.attest(owner.cursor)
         if must_move := cursors.home_of(owner.cursor) is not cursors.home:
+            log.info("Moving the cursor to %s.", name_of(cursors.home))
             owner = replace(owner, in_use=False)
         if must_move or owner.tag != store.tag:
             cursors.save(owner)
@@ -151,9 +155,7 @@ class Ownership:
         return witness.conn_id not in ("", self.store.cursors.home.conn_id)
 
     def _ask_for_lost(self, witness: Witness) -> CursorError:
-        conn_id = self.store.cursors.home.conn_id
-        home = f"the database of the connection {conn_id!r}" if conn_id else "Airflow's Variables"
-        doubt = f"It has run before, but its cursor is gone from {home}"
+        doubt = f"It has run before, but its cursor is gone from {name_of(self.store.cursors.home)}"
         if self._is_in_other_database(witness):
             doubt = f"Its cursor is in the database of the connection {witness.conn_id!r}. Set cursor_conn_id to that"
         return question(self.store, doubt, f"To restore a backup, run {command(self.store, 'import', 'FILE')}.")
