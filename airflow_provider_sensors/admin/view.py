@@ -13,8 +13,10 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
+from airflow_provider_sensors.cursor import queue
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.model import FINISHED, OPEN, Delivery
+from airflow_provider_sensors.cursor.snapshot import Snapshot
 from airflow_provider_sensors.delivery import grace_periods, verdict
 from airflow_provider_sensors.delivery.outcomes import Recorder
 from airflow_provider_sensors.delivery.runs import Runs
@@ -86,6 +88,14 @@ class CursorView:
     @cached_property
     def grace_periods(self) -> dict[str, float]:
         return grace_periods.current(self.cursor, self.now)
+
+    @cached_property
+    def incomplete_keys(self) -> set[str]:
+        return Snapshot.of(self.cursor).incomplete_keys
+
+    @cached_property
+    def returning_keys(self) -> set[str]:
+        return queue.returning(self.cursor)
 
     @cached_property
     def has_partitions(self) -> bool:

@@ -160,7 +160,7 @@ CREATE TABLE items (
     key TEXT COLLATE "binary" NOT NULL,
     state TEXT NOT NULL CHECK (state IN (
         'waiting',     -- It goes into a batch once it is due.
-        'following',   -- A run is working on its key. It is waiting again when that run has ended.
+        'following',   -- A run has its key, or its entry is being written again. It is waiting again after that.
         'in_flight',   -- The run of `delivery` has it. It is then finished, waiting again, or quarantined.
         'quarantined', -- It has used up its attempts. It is waiting again after a change, a retry or another's success.
         'clean_up'     -- This is a copy of an item that is finished or quarantined, for its source to act on.
@@ -205,7 +205,7 @@ CREATE TABLE items (
     postponed BIGINT NOT NULL,
     timed_out BOOLEAN NOT NULL,
     -- What the source is to do with it or has done, such as "archive", and whether the source has begun.
-    -- A quarantined item whose 'return' has begun is on its way back to the source for one more attempt.
+    -- A quarantined item whose 'return' has begun is on its way back to the source, unedited.
     clean_up TEXT NOT NULL,
     begun BOOLEAN NOT NULL,
     -- A task has succeeded for it. Only then may its clean-up delete anything.

@@ -96,6 +96,12 @@ class Snapshot:
         records = self.open if self._source.rejected_count or self._written[OPEN] else {}
         return {name: record.problem for name, record in records.items() if record.problem is not None}
 
+    @property
+    def incomplete_keys(self) -> set[str]:
+        """The keys that have an entry which is waiting for something, such as the end of its upload."""
+        records = self.open if self._source.lacking_count or self._written[OPEN] else {}
+        return {record.key or name for name, record in records.items() if record.lacks}
+
     @cached_property
     def open(self) -> dict[str, Record]:
         """The entries that are rejected, or are waiting for something."""

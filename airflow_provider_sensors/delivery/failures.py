@@ -51,13 +51,13 @@ def note_success(cursor: Cursor, now: float) -> None:
     """
     cursor.state.successes += 1
     cursor.state.smallest_split = 0
-    _give_one_more_attempt(cursor, cursor.select(Item, NOT_FINAL), now)
+    release(cursor, cursor.select(Item, NOT_FINAL), now)
 
 
 def start_trial(cursor: Cursor, now: float) -> None:
     """If it is time for a trial, give one more attempt to the quarantined item that has gone longest without one."""
     if (due := cursor.summary.trial_due) is not None and due <= now:
-        _give_one_more_attempt(cursor, cursor.select(Item, f"{NOT_FINAL} ORDER BY delivered_at, id LIMIT 1"), now)
+        release(cursor, cursor.select(Item, f"{NOT_FINAL} ORDER BY delivered_at, id LIMIT 1"), now)
         cursor.state.trial_at = now + TRIAL_INTERVAL
 
 
@@ -156,32 +156,17 @@ def set_aside(cursor: Cursor, quarantined: list[Item], now: float) -> None:
 
 def release(cursor: Cursor, quarantined: list[Item], now: float) -> None:
     """
-    End the quarantine of these items. The caller has reset their attempts.
+    Make quarantined items due, with the counts of attempts that the caller has given them.
 
-    An item that the source has moved away is deleted. Its entry is found as new once the source has moved it back.
+    An item that the source has moved away stays quarantined until the source has brought it back, so that it is not
+    lost if that fails. Meanwhile it is marked as final, so that it is not chosen again.
     """
-    queue.delete(cursor, _bring_back(cursor, quarantined, now))
-
-
-def _give_one_more_attempt(cursor: Cursor, quarantined: list[Item], now: float) -> None:
-    """
-    Make quarantined items due, and keep their counts of attempts.
-
-    An item that the source has moved away stays quarantined until its entry is back. Meanwhile it is marked as final,
-    so that it is not chosen again. ``intake.merged`` undoes that when a scan finds the entry.
-    """
-    moved_away = _bring_back(cursor, quarantined, now)
-    for item in moved_away:
-        item.begun = item.is_final = True
-    cursor.update(moved_away)
-
-
-def _bring_back(cursor: Cursor, quarantined: list[Item], now: float) -> list[Item]:
-    """Make quarantined items due, except the items that were moved away. Return those, and ask for their return."""
-    moved_away = [item for item in quarantined if item.clean_up == RETURN]
-    queue.ask_clean_up(cursor, moved_away, RETURN, now)
-    in_place = [item for item in quarantined if item.clean_up != RETURN]
-    for item in in_place:
-        item.state, item.due = WAITING, now
-    cursor.update(in_place, "id = :id AND state = 'quarantined'")
-    return moved_away
+    for item in quarantined:
+        if item.clean_up == RETURN:
+            item.is_final = True
+        else:
+            item.state, item.due = WAITING, now
+    cursor.update(quarantined, "id = :id AND state = 'quarantined'")
+    if moved_away := [item for item in quarantined if item.clean_up == RETURN and not item.begun]:
+        asked_already = queue.returning(cursor)
+        queue.ask_clean_up(cursor, [item for item in moved_away if item.key not in asked_already], RETURN, now)

@@ -87,7 +87,7 @@ def merged(old: Item, new: Item) -> Item | None:
     Return one item for an unfinished change and a later change to the same key, or None if the two cancel out.
 
     The result has the place of ``old`` in the queue, and the run key and the attempts of ``new``. The exception is an
-    item that has been brought back from ``quarantine_to``, which keeps its own run key and attempts.
+    item that has been brought back unedited from ``quarantine_to``, which keeps its own run key and attempts.
     """
     entries, changed_back = {entry.name: entry for entry in old.entries}, old.changed_back or new.changed_back
     for entry in new.entries:
@@ -104,7 +104,7 @@ def merged(old: Item, new: Item) -> Item | None:
         return None
     # For the same reason, a key whose removal was delivered counts as added when it returns.
     existed = old.existed and (old.remains or not old.delivery)
-    if old.clean_up == RETURN and old.begun:  # Its source has brought it back from quarantine for one more attempt.
+    if old.clean_up == RETURN and old.begun:  # ``new`` is only the old item's files, back from quarantine.
         found = {"entries": list(entries.values()), "data": new.data, "state": new.state, "due": new.since}
         return msgspec.structs.replace(old, clean_up="", begun=False, is_final=False, **found)
     return msgspec.structs.replace(

@@ -3,8 +3,8 @@ Chooses which waiting items go into the next batch, for ``delivering.py``.
 
 Failed items and other items take turns when they cannot share a batch, so that failures do not starve new items. With
 ``ordered=True`` there are no turns, and the batch ends at the first item that cannot be delivered. An item is left out
-if another run has its key, if its key is in a grace period, or if its key is no valid Airflow partition key where one
-is needed. The picker stores the new state or due time of such an item in the cursor.
+if another run has its key, if its entry is being written again, if its key is in a grace period, or if its key is no
+valid Airflow partition key where one is needed. The picker stores the new state or due time of such an item.
 """
 
 from __future__ import annotations
@@ -14,13 +14,14 @@ import math
 from collections.abc import Iterator
 from itertools import takewhile
 
-from airflow_provider_sensors.cursor import batches, order
+from airflow_provider_sensors.cursor import order
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.model import DUE_LAST, FOLLOWING, QUARANTINED, Item
 from airflow_provider_sensors.cursor.rules import Rules
 from airflow_provider_sensors.delivery import grace_periods
 from airflow_provider_sensors.delivery.batch import Batch, Describe
+from airflow_provider_sensors.delivery.requeueing import busy_keys
 
 _ITEMS_AT_ONCE = 2_000
 # Each condition selects and sorts one kind of due item. ``_NEW`` is for fresh changes, and ``_FOR_NEW_CODE`` for
@@ -51,7 +52,7 @@ class Picker:
         self._cursor, self._now, self._takes_new = cursor, now, takes_new
         self._eligible = f"state = 'waiting' AND {_PRESENT}" if only_present else "state = 'waiting'"
         self._values = {"now": now, "source": cursor.source.id if cursor.source else 0}
-        self._taken, self._grace_ends = batches.all_keys_taken(cursor), grace_periods.current(cursor, now)
+        self._taken, self._grace_ends = busy_keys(cursor), grace_periods.current(cursor, now)
         # With ``run_dag``, ``max_items`` limits the open runs, and each item in flight has one run.
         if rules.run_dag:
             rules = dataclasses.replace(rules, max_items=rules.max_items - cursor.counts().in_flight)
@@ -137,7 +138,7 @@ class Picker:
         Add ``item`` to the batch if it can go and there is room. Return True if it was edited to stay out instead.
         """
         longest = self._rules.max_key_length
-        if item.key in self._taken:  # A replay has the key, or an item of another source has it.
+        if item.key in self._taken:  # The key is busy, or an item of another source has it in this batch.
             item.state = FOLLOWING
         elif ends_at := self._grace_ends.get(short(item.key)):
             item.due = ends_at

@@ -3,7 +3,7 @@ Brings the queue up to date when ``outcomes.py`` records the outcomes of a deliv
 
 The queue is the items that are waiting, following or quarantined, and it has at most one item for each key of a source.
 So an unfinished item is merged with any change to its key that was found while the item was in flight. A follower is an
-item in the state ``following``, which waits for another run to finish with its key.
+item in the state ``following``, which waits until its key is no longer busy.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from airflow_provider_sensors.cursor import batches, entries, queue
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.model import ASKED, FINISHED, QUARANTINED, WAITING, Delivery, Item
+from airflow_provider_sensors.cursor.snapshot import Snapshot
 from airflow_provider_sensors.delivery.intake import merged
 
 
@@ -39,11 +40,16 @@ def withdraw(cursor: Cursor, finished: list[Item]) -> None:
     queue.delete(cursor, [queued for item, queued in pairs if queued and queued.stamp == item.stamp])
 
 
+def busy_keys(cursor: Cursor) -> set[str]:
+    """Return the keys that no new delivery may have, because a run has them or their entries are being written."""
+    return batches.all_keys_taken(cursor) | Snapshot.of(cursor).incomplete_keys
+
+
 def release_followers(cursor: Cursor) -> None:
-    """Move the followers whose keys no run has any more to ``waiting``. Delete those that are no longer wanted."""
-    if followers := cursor.select(Item, "state = 'following'"):
-        taken = batches.all_keys_taken(cursor)
-        free = [item for item in followers if item.key not in taken]
+    """Move the followers whose keys are no longer busy to ``waiting``. Delete those that are no longer wanted."""
+    followers = cursor.select(Item, "state = 'following'")
+    busy = busy_keys(cursor) if followers else ()
+    if free := [item for item in followers if item.key not in busy]:
         queue.delete(cursor, [item for item in free if not _is_wanted(cursor, item)])
         sql = "UPDATE items SET state = 'waiting' WHERE cursor_id = :cursor AND id IN :ids AND state = 'following'"
         cursor.change(sql, ids=[item.id for item in free])

@@ -52,6 +52,11 @@ class FolderSensor(ChangeSensor):
             raise ValueError(
                 "archive_to moves a file that is done, and delete_when_done deletes it. Drop one of the two."
             )
+        if (self.archive_to is not None or self.delete_when_done) and not self.changes >= {"added", "modified"}:
+            raise ValueError(
+                'With archive_to or delete_when_done, changes must have both "added" and "modified". Otherwise a file '
+                "that is overwritten before it has left would stay for ever, and hide every later upload of its name."
+            )
         for name in "archive_to", "quarantine_to":
             location = getattr(self, name)
             starts_with_template = isinstance(location, str) and location.startswith(("{{", "{%"))

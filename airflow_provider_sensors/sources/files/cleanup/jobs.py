@@ -18,7 +18,7 @@ import msgspec
 
 from airflow_provider_sensors.common.errors import ConfigurationError
 from airflow_provider_sensors.common.storage.client import Storage
-from airflow_provider_sensors.cursor.model import ARCHIVE, QUARANTINE, RETURN, Item
+from airflow_provider_sensors.cursor.model import ARCHIVE, QUARANTINE, QUARANTINED, RETURN, Item
 from airflow_provider_sensors.cursor.scan import Record
 from airflow_provider_sensors.runtime.waiting.wait import transient_errors
 from airflow_provider_sensors.sources.files.folder_hook import UPLOAD
@@ -54,6 +54,8 @@ class DeliveredUpload(msgspec.Struct, array_like=True):
     original_names: dict[str, str] = {}
     #: The item was retried while its files were on their way to quarantine, so they are to go straight back.
     retried: bool = False
+    #: For files in quarantine, the folder that they came from. It is "" if an earlier release moved them.
+    original_root: str = ""
 
     @classmethod
     def of(cls, item: Item) -> DeliveredUpload:
@@ -82,6 +84,12 @@ class Job:
         #: The job's files and markers as listed just before the move. It is empty if they were not listed again.
         self.listed: list[File] = []
 
+    @property
+    def quarantined(self) -> Item | None:
+        """The item that this clean-up is a copy of, if that item is still quarantined."""
+        other = self.other
+        return other if other and other.state == QUARANTINED and other.stamp == self.item.stamp else None
+
     def is_for(self, record: Record | None) -> bool:
         """Say whether ``record`` is of the version that this job is to move."""
         if record is None:
@@ -92,6 +100,10 @@ class Job:
         """Return a copy of the item with the job's progress and ``changes``, for the caller to write to the cursor."""
         data = msgspec.json.encode(_data_of(self.item) | {UPLOAD: self.upload})
         return msgspec.structs.replace(self.item, data=data, **changes)
+
+    def data_without_upload(self) -> bytes:
+        """Return the item's data with no versions of files, so that no later clean-up moves or deletes them."""
+        return msgspec.json.encode(_data_of(self.item) | {UPLOAD: ()})
 
     def fail(self, error: object) -> None:
         self.state, self.problem = "failed", str(error)
@@ -139,14 +151,30 @@ def _not_rewritten(old: Versions, new: Versions) -> Versions:
 
 
 class Mover:
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox, destinations = inbox, inbox.destinations
+    """:param is_templated: Whether the sensor's ``path`` is a template, so that each run may watch another folder."""
+
+    def __init__(self, inbox: Inbox, is_templated: bool) -> None:
+        self._inbox, self._is_templated, destinations = inbox, is_templated, inbox.destinations
         self._targets = {ARCHIVE: destinations.archive, QUARANTINE: destinations.quarantine, RETURN: inbox.storage}
         self._folders = {folder.url: folder for folder in self._targets.values() if folder}
 
+    def _folder(self, url: str) -> Storage:
+        return self._folders.setdefault(url, Storage(url))
+
     def _origin(self, job: Job) -> Storage:
         """Return the folder that the job's files are in, which may be an earlier ``path`` or ``quarantine_to``."""
-        return self._folders.setdefault(job.upload.root, Storage(job.upload.root))
+        return self._folder(job.upload.root)
+
+    def _target(self, job: Job) -> Storage | None:
+        """Return the folder that the job's files go to. A file of one date's folder must not return to another's."""
+        if job.kind == RETURN and self._is_templated and job.upload.original_root:
+            return self._folder(job.upload.original_root)
+        return self._targets[job.kind]
+
+    def returns_in_sight(self, job: Job) -> bool:
+        """Say whether a scan will find the files of a RETURN job. A dated path or pattern may have moved on."""
+        names = (job.upload.original_names.get(name, name) for name in job.upload.files)
+        return self._target(job) is self._inbox.storage and any(map(self._inbox.takes, names))
 
     def may_move(self, job: Job) -> bool:
         """Say whether the job's files have a folder to go to, or may be deleted because a task succeeded for them."""
@@ -160,10 +188,11 @@ class Mover:
             return True
         return len(moves.versions(origin, upload.files)) < len(upload.files)
 
-    def take_as_they_are(self, job: Job) -> None:
-        """Update a RETURN job to the files now in quarantine, which someone may have fixed or deleted."""
-        upload, origin = job.upload, self._origin(job)
+    def take_as_they_are(self, job: Job) -> bool:
+        """Update a RETURN job to the files now in quarantine. Say whether nobody has edited or deleted any of them."""
+        upload, origin, as_moved = job.upload, self._origin(job), job.upload.files
         upload.files, upload.markers = moves.versions(origin, upload.files), moves.versions(origin, upload.markers)
+        return len(_not_rewritten(as_moved, upload.files)) == len(as_moved)
 
     def move(self, jobs: list[Job], deadline: float) -> None:
         """
@@ -172,21 +201,20 @@ class Mover:
         After ``deadline``, a time of the monotonic clock, only the first file of each kind of job and folder is still
         started, and unfinished jobs are left "waiting". Markers and reason files have no deadline.
         """
-        groups = defaultdict[tuple[str, Storage], list[Job]](list)
+        groups = defaultdict[tuple[str, Storage, Storage | None], list[Job]](list)
         for job in jobs:
             if self.may_move(job):
-                groups[job.kind, self._origin(job)].append(job)
+                groups[job.kind, self._origin(job), self._target(job)].append(job)
             else:
                 job.fail(f"it was half moved when {job.kind}_to was taken away. Set that again to finish")
-        for (kind, origin), group in groups.items():
+        for (kind, origin, target), group in groups.items():
             try:
-                self._move_group(group, kind, origin, deadline)
+                self._move_group(group, kind, origin, target, deadline)
             except store_errors() as error:
                 for job in group:
                     job.fail(error)
 
-    def _move_group(self, jobs: list[Job], kind: str, origin: Storage, deadline: float) -> None:
-        target = self._targets[kind]
+    def _move_group(self, jobs: list[Job], kind: str, origin: Storage, target: Storage | None, deadline: float) -> None:
         _transfer({job: job.upload.files for job in jobs}, origin, target, deadline - time.monotonic())
         # Markers go last, so that a marker in the archive shows that all of its files are there. If a job's files stay,
         # as for a newer upload, its markers stay too, unless a crash has left them under a hidden name.
@@ -230,7 +258,8 @@ def _write_reasons(jobs: list[Job], quarantine: Storage) -> None:
             {there: versions[name] for there, name in original_names.items() if name in versions}
             for versions in (old.files, old.markers)
         )
-        uploads[job] = DeliveredUpload(quarantine.url, files, markers, {}, original_names, old.retried)
+        files |= moves.versions(quarantine, files)  # A copy has a time of its own, by which a later edit shows.
+        uploads[job] = DeliveredUpload(quarantine.url, files, markers, {}, original_names, old.retried, old.root)
         reasons[moves.reason_file(min(files))] = f"{job.item.key}: {job.item.reason}\n"
     written = moves.write_text(quarantine, reasons)
     for job, upload in uploads.items():

@@ -16,14 +16,13 @@ import time
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
-import msgspec
-
 from airflow_provider_sensors.common.redaction import safe_line
 from airflow_provider_sensors.cursor import batches, queue
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.model import ARCHIVE, QUARANTINE, QUARANTINED, RETURN, WAITING, Item
 from airflow_provider_sensors.cursor.rules import Rules, recheck_after
 from airflow_provider_sensors.cursor.snapshot import Snapshot
+from airflow_provider_sensors.sources.files.cleanup import returns
 from airflow_provider_sensors.sources.files.cleanup.jobs import Job, Mover, store_errors
 from airflow_provider_sensors.sources.files.inbox import Inbox
 from airflow_provider_sensors.sources.files.version import Version
@@ -70,7 +69,8 @@ def _select(cursor: Cursor, condition: str, now: float) -> list[Item]:
 class _Turn:
     def __init__(self, inbox: Inbox, cursor: Cursor, rules: Rules, now: float) -> None:
         self._inbox, self._cursor, self._rules, self._now = inbox, cursor, rules, now
-        self._mover, self._snapshot = Mover(inbox), Snapshot.of(cursor, lambda: now)
+        self._mover = Mover(inbox, is_templated=bool(cursor.source and cursor.source.written))
+        self._snapshot = Snapshot.of(cursor, lambda: now)
         self._source = cursor.source and cursor.source.id
         #: The keys that runs are working on. A run that was cleared needs its files again.
         self._in_use = batches.all_keys_taken(cursor)
@@ -169,7 +169,7 @@ class _Turn:
         """
         try:
             if job.kind == RETURN and not job.item.begun:
-                self._mover.take_as_they_are(job)
+                returns.begin(self._cursor, job, is_unedited=self._mover.take_as_they_are(job))
             elif plan is not Plan.MOVE and job.item.begun and self._mover.has_started(job):
                 plan = Plan.MOVE
         except store_errors() as error:
@@ -195,8 +195,10 @@ class _Turn:
             job.leave_to(job.other)
         elif job.kind == QUARANTINE and job.other.state != QUARANTINED:
             # The item was retried during its move to quarantine. The move is finished, and the files then return.
-            queue.delete(self._cursor, [job.other] if job.other.state == WAITING else [])
             job.upload.retried = True
+            if job.other.state == WAITING:
+                job.other.state, job.other.is_final = QUARANTINED, True
+                self._cursor.update([job.other])
 
     def _record_outcome(self, job: Job) -> bool:
         """Store what has become of a job's files. Return whether the job is over."""
@@ -211,7 +213,9 @@ class _Turn:
             if job.state == "done" and job.kind != RETURN and job.item.source == self._source:
                 self._forget(job)
             if job.state == "done" and job.kind == QUARANTINE and job.upload.original_names:
-                self._note_where_quarantined(job)
+                returns.note_moved_away(self._cursor, job, self._now)
+            if job.kind == RETURN:
+                returns.end(self._cursor, job, self._mover.returns_in_sight(job), self._now)
             return True
         return False
 
@@ -241,15 +245,3 @@ class _Turn:
         version, left = Version.parse(source.version), job.upload.original_names.values() or job.upload.left
         version.checksum -= sum(file.stamp for file in job.listed if file.name in left) or 1
         source.version = str(version)
-
-    def _note_where_quarantined(self, job: Job) -> None:
-        """Store in the quarantined item where its files are, so that a retry can bring them back."""
-        item = job.stored(clean_up=RETURN, begun=False)
-        if job.other and job.other.state == QUARANTINED:
-            self._cursor.update([msgspec.structs.replace(job.other, clean_up=RETURN, data=item.data)])
-        # A rejected file has had no item, so it gets a quarantined item that a user can retry.
-        elif job.other is None and job.is_rejected:
-            item.state, item.quarantined_at = QUARANTINED, self._now
-            queue.add(self._cursor, [item])
-        elif job.upload.retried:
-            queue.ask_clean_up(self._cursor, [item], RETURN, self._now)
