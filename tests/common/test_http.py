@@ -229,3 +229,26 @@ def test_urllib3_logs_no_query(server, caplog):
         assert HttpClient(server.url + "/?sig=s3cret").request().body == b"text"
         logging.getLogger("urllib3.connection").warning("another client's line")
     assert [record.getMessage() for record in caplog.records] == ["another client's line"]
+
+
+@pytest.mark.parametrize("body", [{"json": {"key": "s3cret"}}, {"data": "s3cret"}])
+@pytest.mark.parametrize("by", [307, 308, "link"])
+def test_another_host_gets_no_body(server, other, by, body):
+    server.routes["/"] = Answer(status=by, headers={"Location": other.url})
+    with pytest.raises(ConfigurationError, match=f"body to another server, {other.url}.*as the endpoint"):
+        HttpClient(server.url).request("POST", other.url if by == "link" else None, **body)
+    assert not other.requests
+
+
+def test_a_redirect_that_drops_the_body_may_lead_to_another_host(server, other):
+    server.routes["/"], other.routes["/"] = Answer(status=303, headers={"Location": other.url}), "found"
+    assert HttpClient(server.url).request("POST", data="s3cret").body == b"found"
+    assert other.requests[0].body == b""
+
+
+def test_an_endpoint_outside_the_connections_host_gets_only_the_callers_headers_and_body(server, other, connect):
+    connect(host=server.url, login="me", password="pw", extra={"X-Key": "k"})
+    other.routes["/"] = "found"
+    HttpClient(other.url, "api").request("POST", headers={"X-Own": "o"}, data="x")
+    (sent,) = other.requests
+    assert ({"Authorization", "X-Key", "X-Own"} & set(sent.headers), sent.body) == ({"X-Own"}, b"x")

@@ -62,8 +62,8 @@ class HttpClient:
     """
     Sends requests to one endpoint, over a connection that is kept alive. The constructor does no I/O.
 
-    Credentials, client certificates and all but a few standard headers go only to the connection's host, or to the
-    endpoint's if the connection names none. The connection's token server gets the client certificate too.
+    The connection's credentials, client certificate and headers go only to its host, or to the endpoint's if it names
+    none. The connection's token server gets the client certificate too.
 
     :param endpoint: A URL, or a path under the connection's base URL.
     :param conn_id: An Airflow HTTP connection.

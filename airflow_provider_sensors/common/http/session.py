@@ -2,9 +2,9 @@
 Defines the requests session behind ``HttpClient``, which applies the settings of an Airflow HTTP connection.
 
 The "home" is the connection's base URL, or the endpoint if the connection names no host. Only the home's host gets the
-credentials, the client certificate and any header outside ``_HARMLESS``, even when a redirect or a link to the next
-page leads elsewhere. The OAuth2 token server is the exception: it gets the client's id, secret and certificate. The
-rule does not cover a request's body, which a redirect such as a 307 takes to any host.
+connection's credentials, client certificate and headers. The OAuth2 token server is the exception: it gets the client's
+id, secret and certificate. The caller's own headers and body go to the endpoint's host too. If a redirect or a link to
+the next page leads to any other host, the headers outside ``_HARMLESS`` are left out, and a body is refused.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _OPTIONS = frozenset(
     {"allow_redirects", "cert", "check_response", "max_redirects", "proxies", "proxy", "srv_lookup", "stream"}
     | {"timeout", "token_url", "trust_env", "verify", "verify_ssl"}
 )
-#: The only request headers that are passed on to a host other than the home.
+#: The only request headers that are passed on to a host other than the home and the endpoint's.
 _HARMLESS = frozenset({"accept", "cache-control", "content-type", "if-modified-since", "if-none-match", "user-agent"})
 
 
@@ -64,7 +64,14 @@ class HttpSession(requests.Session):
 
     def is_home(self, url: str) -> bool:
         """Say whether ``url`` has the home's scheme, host and port, or is its usual upgrade from http to https."""
-        return not self.should_strip_auth(_as_sent(self.home), _as_sent(url))  # type: ignore[no-untyped-call]
+        return self._is_same_host(self.home, url)
+
+    def _is_named(self, url: str) -> bool:
+        """Say whether the user has named the host of ``url``, in the connection or in the endpoint."""
+        return self.is_home(url) or self._is_same_host(self.url, url)
+
+    def _is_same_host(self, named: str, url: str) -> bool:
+        return not self.should_strip_auth(_as_sent(named), _as_sent(url))  # type: ignore[no-untyped-call]
 
     def follow(self, method: str, url: str, content: dict[str, Any], ends: float) -> requests.Response:
         """
@@ -93,6 +100,11 @@ class HttpSession(requests.Session):
 
     def _authorized(self, method: str, url: str, content: dict[str, Any], ends: float) -> requests.Response:
         """Send a request with the credentials that its host may see."""
+        if (content.get("data") or content.get("json")) and not self._is_named(url):
+            raise ConfigurationError(
+                f"A redirect or a link would take the request's body to another server, {shown(url)}. "
+                "If that server may see the body, give its URL as the endpoint."
+            )
         send = functools.partial(self._send, method, url, ends, **content)
         if not self.is_home(url):
             return send()
@@ -109,9 +121,9 @@ class HttpSession(requests.Session):
         return send(auth=token)
 
     def _send(self, method: str, url: str, ends: float, headers: Any = None, **content: Any) -> requests.Response:
-        is_home, client = self.is_home(url), self.oauth_client
+        is_home, is_named, client = self.is_home(url), self._is_named(url), self.oauth_client
         headers = (self._secret_headers if is_home else {}) | dict(headers or {})
-        headers = {k: str(v) for k, v in headers.items() if v is not None and (is_home or k.lower() in _HARMLESS)}
+        headers = {k: str(v) for k, v in headers.items() if v is not None and (is_named or k.lower() in _HARMLESS)}
         request = self.prepare_request(requests.Request(method, url, headers, **content))
         proxies = self._extra.get("proxies", self._extra.get("proxy")) or {}
         is_token_server = client and urlsplit(_as_sent(client.token_url))[:2] == urlsplit(request.url)[:2]
