@@ -1,4 +1,4 @@
-"""Parses the response headers that hold links to other pages, dates, and requests to pause before the next call."""
+"""Parses the response headers that hold links to other pages, a charset, dates, and requests to pause."""
 
 from __future__ import annotations
 
@@ -35,6 +35,16 @@ def links(headers: Mapping[str, str]) -> dict[str, str]:
         for relation in collapse_rfc2231_value(message.get_param("rel", "", "Link")).lower().split():
             found.setdefault(relation, target.strip())
     return found
+
+
+def decoded(body: bytes, headers: Mapping[str, str]) -> str:
+    """Decode a body by the charset that ``Content-Type`` declares, or as UTF-8 if Python knows no such charset."""
+    message = Message()
+    message["Content-Type"] = headers.get("Content-Type", "")
+    try:
+        return body.decode(message.get_content_charset("utf-8"), "backslashreplace")
+    except LookupError:
+        return body.decode("utf-8", "backslashreplace")
 
 
 def http_time(text: str | None) -> float | None:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from airflow_provider_sensors.common.errors import ConfigurationError
-from airflow_provider_sensors.common.values import as_json
+from airflow_provider_sensors.common.values import SINGLE, as_json
 from airflow_provider_sensors.cursor.scan import EntryChange, Scan
 from airflow_provider_sensors.runtime.change_hook import ChangeHook
 from airflow_provider_sensors.runtime.waiting.check import WatchedFolder
@@ -52,6 +52,8 @@ class _Version(msgspec.Struct, omit_defaults=True):
     #: Whether every status so far was in the target, as with ``WHERE state = 'paid'``. A key that vanishes has then
     #: probably left the target, so it is new when it returns (see ``Scan.absence_counts``).
     only_targets: bool = True
+    #: Whether a table has had keys, and not just a single status.
+    has_keys: bool = False
     #: How many scans have stored a table. The count gives a new version to a table that changes and then changes back.
     reads: int = 0
     #: Where the last pass over a journal ended.
@@ -104,7 +106,7 @@ class StatusChangeHook(ChangeHook):
         version = _Version.of(snapshot.version)
         if (journal := self.hook.journal(version.position)) is not None:
             return self._scan_journal(snapshot, journal, version)
-        table = self.hook.read()
+        table = self._read(version)
         if table is PENDING or ((checksum := _checksum(table)) == version.checksum and not self._is_edited(version)):
             return None
         return self._scan_table(snapshot, differences(snapshot, table), checksum, table.statuses.values())
@@ -118,7 +120,7 @@ class StatusChangeHook(ChangeHook):
                 return True
             self._quiet_until = {version: journal.position}
             return False
-        table = self.hook.read()
+        table = self._read(last)
         differs = table is not PENDING and _checksum(table) != last.checksum
         self._changed_table = table if differs else None
         return differs
@@ -155,6 +157,11 @@ class StatusChangeHook(ChangeHook):
         (entry,) = entries
         return {"status": as_json(entry.after), "previous": as_json(entry.before), **data}
 
+    def _read(self, version: _Version) -> StatusTable:
+        """Read the table. From a source that has had keys, a single null says that it has no keys now."""
+        table = self.hook.read()
+        return StatusTable({}) if version.has_keys and table == StatusTable.of_one(None) else table
+
     def _scan_table(
         self, snapshot: Snapshot, changed: dict[str, str | None], checksum: int | None, statuses: Iterable[str]
     ) -> Scan:
@@ -172,6 +179,7 @@ class StatusChangeHook(ChangeHook):
         # One status outside the target turns this off, until the condition is edited.
         has_had_no_other_status = version.only_targets or self._is_edited(version)
         version.only_targets = has_had_no_other_status and condition.may_be_filtered_on_target(given)
+        version.has_keys |= any(key != SINGLE for key in changed)
         version.checksum = checksum
         version.reads += 1
         return self._finish(tracker, version, sample)

@@ -158,17 +158,18 @@ class HttpStatusHook(StatusHook):
 
         pager = Pager(self, self._where)
         reply = self._ask(pager)
+        has_records = self.key or self.records
         if reply.status == 204:
-            return {}
+            return {} if has_records else NOT_YET
         is_pending = reply.status == 202  # "Accepted" means that the server is still working out the response.
         try:
-            read = self._statuses_of_records if self.key or self.records else self._status_of_pages
+            read = self._statuses_of_records if has_records else self._status_of_pages
             found = read(self._pages(pager, reply)) if self.status else self._text(reply)
         except _WrongShape:
             if not is_pending:
                 raise
             found = {}
-        # An empty 202 says nothing about the keys, whereas any other empty result says that the source has no keys.
+        # An empty 202 says nothing about the keys, whereas an empty list or object says that the source has no keys.
         return NOT_YET if is_pending and found == {} else found
 
     def close(self) -> None:
@@ -183,12 +184,14 @@ class HttpStatusHook(StatusHook):
         return self._client.request(self.method, accept=self.accept_codes, **pager.request)
 
     def _text(self, reply: Reply) -> Any:
-        text = reply.body.decode("utf-8-sig", "backslashreplace").strip()
+        from airflow_provider_sensors.common.http.headers import decoded
+
+        text = decoded(reply.body, reply.headers).removeprefix("\ufeff").strip()
         if re.match("(?i)<!doctype html|<html", text):
             raise PassingFault(f"{self._where} answered with a web page, not a status")
         if not text and reply.status >= 300:
             raise PassingFault(f"{self._where} answered {reply.status}, with no status")
-        return text or {}
+        return text or NOT_YET
 
     def _pages(self, pager: Pager, reply: Reply) -> Iterator[Any]:
         """Yield the body of the first page, which is ``reply``, and then those of all the other pages."""
@@ -272,18 +275,23 @@ class HttpStatusHook(StatusHook):
 
     def _statuses_of_records(self, pages: Iterator[Any]) -> dict[Any, Any]:
         statuses: dict[Any, Any] = {}
+        # The fields that no record has had so far. Such a field may be misspelt, unless a later page has it.
+        absent = {"key": self.key, "status": self.status}
         for page in pages:
             keys, records = self._records_in(page)
             found = column(self.status, records)
             for name, path, values in (("key", self.key, keys), ("status", self.status, found)):
-                if path and records and all(v is None and gap(path, r) for v, r in zip(values, records, strict=True)):
-                    raise _WrongShape(f"no record of {self._where} has the {name} field {path!r}")
+                if path and not all(v is None and gap(path, r) for v, r in zip(values, records, strict=True)):
+                    absent[name] = None
             for row, key in enumerate(keys):
                 if isinstance(key, dict | list):
                     keys[row], found[row] = str(key), Unreadable("the key is a list or an object")
             # A record that moved during the poll may be on two pages. The later page is newer, so its status wins.
             statuses |= by_key(keys, found)
             require_few(len(statuses))
+        for name, path in absent.items():
+            if path and statuses:
+                raise _WrongShape(f"no record of {self._where} has the {name} field {path!r}")
         return statuses
 
     def _records_in(self, page: Any) -> tuple[list[Any], list[Any]]:

@@ -371,3 +371,59 @@ def test_a_list_that_is_elsewhere_is_named(records):
         web.routes["/a"] = {"data": [{"id": 1, "state": "done"}]}
         with pytest.raises(PassingFault, match="it has a list at 'data'"):
             HttpStatusHook(endpoint=f"{web.url}/a", records=records, key="id", status="state").get_status()
+
+
+@pytest.mark.parametrize("unfinished", [1, 2])
+def test_a_field_that_a_whole_page_lacks_is_null(server, unfinished):
+    pages = {number: {"items": [{"id": number}]} if number == unfinished else items(number) for number in (1, 2)}
+    server.routes["/b"] = pages[2]
+    assert ask(server, pages[1] | {"next": "/b"}, **LIST, next_page="next") == {1: "done", 2: "done", unfinished: None}
+    with pytest.raises(PassingFault, match="status field 'stat'"):
+        ask(server, pages[1] | {"next": "/b"}, **LIST | {"status": "stat"}, next_page="next")
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding"),
+    [
+        ("; charset=ISO-8859-1", "latin-1"),
+        ('; charset="utf-16"', "utf-16"),
+        ("; charset=utf-8", "utf-8-sig"),
+        ("; charset=binary", "utf-8"),
+        ("", "utf-8"),
+    ],
+)
+def test_a_text_is_read_in_its_declared_charset(server, declared, encoding):
+    answer = Answer("terminé\n".encode(encoding), headers={"Content-Type": f"text/plain{declared}"})
+    assert ask(server, answer) == "terminé"
+
+
+def polls(server, answers, **options):
+    """Return what each answer delivers to a sensor that wants every change."""
+    hook, found = HttpStatusHook(endpoint=f"{server.url}/a", **options), []
+    harness = following(hook, changes=["added", "modified", "removed"])
+    for server.routes["/a"] in answers:
+        found.append(delivered(harness))
+        harness.advance(100)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("done", "empty", "options"),
+    [("done", "", {}), ("done", Answer(status=204), {}), ({"state": "done"}, Answer(status=204), {"status": "state"})],
+)
+def test_no_status_yet_removes_no_single_status(server, done, empty, options):
+    assert polls(server, [done, empty, empty, done], **options) == [{"status": (None, "done")}, {}, {}, {}]
+
+
+@pytest.mark.parametrize(
+    ("done", "empty", "options"),
+    [(items("a"), Answer(status=204), LIST), ({"jobs": {"a": "done"}}, {"jobs": None}, {"status": "jobs"})],
+)
+def test_a_204_for_a_list_or_a_null_for_an_object_has_no_keys(server, done, empty, options):
+    found = polls(server, [done, empty, empty, empty], **options)
+    assert found == [{"a": (None, "done")}, {}, {"a": ("done", None)}, {}]
+
+
+def test_a_null_is_a_single_status_unless_the_expression_says_otherwise(server):
+    assert polls(server, [{"jobs": "done"}, {"jobs": None}], status="jobs")[1] == {"status": ("done", None)}
+    assert polls(server, [{"jobs": None}, {"jobs": {"a": 1}}], status="jobs || `{}`") == [{}, {"a": (None, 1)}]
