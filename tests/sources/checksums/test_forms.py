@@ -397,3 +397,22 @@ def test_a_name_is_found_however_it_is_spelled(form):
 def test_wrong_arguments_are_refused_when_the_dag_is_parsed(arguments, words):
     with pytest.raises(ValueError, match=words):
         ChecksumDiffSensor(task_id="s", manifest="m", **arguments)
+
+
+def test_json_lines_with_one_record_take_fields():
+    fields, record = {"name_field": "of.n", "checksum_field": "s"}, {"of": {"n": "a"}, "s": A}
+    assert listing(json.dumps(record) + "\n", **fields).checksums == {"a": A}
+    assert listing(json.dumps({"first": record}), **fields).checksums == {"a": A}
+    with pytest.raises(PassingFault, match="JSON with no entry"):
+        listing(json.dumps({"of": {"n": "an error"}}), **fields)
+
+
+@pytest.mark.parametrize("ready", [{"a.laz": A}, CLEAN])
+def test_an_object_may_have_many_files_that_are_pending(ready):
+    found = listing(json.dumps(ready | {"b.laz": "pending", "c.laz": "TBD"}))
+    assert (found.checksums, found.problems, "b.laz" in found) == (ready, {}, True)
+
+
+def test_a_reply_that_is_pending_is_no_manifest():
+    with pytest.raises(PassingFault, match="not an object of name to checksum"):
+        listing(json.dumps({"status": "pending", "request": MD5}))

@@ -20,7 +20,14 @@ from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.common.http.envelope import error_in
 from airflow_provider_sensors.common.plain import one_line
-from airflow_provider_sensors.sources.checksums.entries import DIGEST, Columns, among_digests, from_cells, is_checksum
+from airflow_provider_sensors.sources.checksums.entries import (
+    DIGEST,
+    Columns,
+    among_digests,
+    from_cells,
+    is_checksum,
+    value_of,
+)
 from airflow_provider_sensors.sources.checksums.formats import limits
 from airflow_provider_sensors.sources.checksums.formats.columns import (
     NAME_HEADINGS,
@@ -86,9 +93,11 @@ def _recognised(text: str) -> Cells:
         checksum_keys = [key for key, value in top.items() if is_checksum(str(value))]
         # The keys of a single record are such as "name" and "sha256". Other keys are the names of files.
         has_name = any(re.fullmatch("|".join(NAME_HEADINGS), bare(key)) for key in others)
+        # A word such as "pending" counts as empty only after a file's name, since it may also be the status of a reply.
+        filled = [key for key, value in top.items() if value and (value_of(str(value)) or not re.search("[./]", key))]
         if any(map(is_checksum_heading, top)) and (has_name or all(map(is_checksum_heading, checksum_keys))):
             document = [document]
-        elif len(checksum_keys) * 2 > sum(map(bool, top.values())):  # Most values that are not empty are checksums.
+        elif len(checksum_keys) * 2 > len(filled):  # Most values that are not empty are checksums.
             return [name for name, _ in document], [among_digests(value) for _, value in document]
     if isinstance(document, list) and set(map(type, document)) == {tuple} and (cells := _as_table(document)):
         return cells
@@ -124,8 +133,10 @@ def _by_expressions(text: str, records: str | None, name_field: str | None, chec
     if isinstance(found, dict):
         if not name_field:
             return list(found), _column(checksum_field, list(found.values()))
-        # A GeoJSON collection has its records in "features". In any other object, the values are the records.
-        found = found.get("features", list(found.values()))
+        # A GeoJSON collection has its records in "features". In any other object, the values are the records. If none
+        # of them has a checksum, the object is itself a record, as in JSON Lines with one line.
+        values = list(found.values())
+        found = found.get("features", values if any(_column(checksum_field, values)) else [found])
     if not isinstance(found, list):
         return [], []
     if found and not (name_field and checksum_field):
