@@ -124,3 +124,10 @@ def test_nothing_is_removed_while_the_last_line_is_in_doubt(watching):
     assert watch.after(text) == {}
     watch.advance(61)
     assert watch.after(text) == {"z": "removed"}
+
+
+@pytest.mark.parametrize("write", ["{1}  {0}\n", "MD5 ({0}) = {1}\n", "{0} {1}\n"])
+def test_an_entry_that_is_pending_for_a_while_is_not_removed(watching, write):
+    texts = [write.format("a.laz", A) + write.format("b.laz", value) for value in (B, "pending", B, "pending", C)]
+    watch = watching(texts[0], changes=("added", "modified", "removed"))
+    assert [watch.after(text) for text in texts[1:]] == [{}, {}, {}, {"b.laz": "modified"}]

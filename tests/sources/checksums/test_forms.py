@@ -416,3 +416,21 @@ def test_an_object_may_have_many_files_that_are_pending(ready):
 def test_a_reply_that_is_pending_is_no_manifest():
     with pytest.raises(PassingFault, match="not an object of name to checksum"):
         listing(json.dumps({"status": "pending", "request": MD5}))
+
+
+@pytest.mark.parametrize(("word", "name"), [("pending", "b.laz"), ("N/A", "b.laz"), ("-", "b c - none.laz")])
+@pytest.mark.parametrize("form", [form for form in WRITERS if form not in ("bare", "certutil")])
+def test_an_entry_that_is_pending_stays_listed(form, word, name):
+    head, write = WRITERS[form]
+    checksum, name = {"sfv": A[:8], "crc": A[:8], "cksum": "04211"}.get(form, A), "b.laz" if form == "gentoo" else name
+    line = write(name, word).replace(f"MD5 {MD5} ", "").replace(f"{MD5}  ", "")
+    text = head + write("a.laz", checksum) + line + write("c.laz", checksum)
+    for options in ({}, {"format": form.split()[0]}):
+        found = listing(text, **options)
+        assert (found.checksums, found.problems, name in found) == ({"a.laz": checksum, "c.laz": checksum}, {}, True)
+
+
+def test_a_pending_entry_of_certutil_is_refused():
+    write = WRITERS["certutil"][1]
+    with pytest.raises(ConfigurationError, match=r"b\.laz"):
+        listing(write("a.laz", A) + write("b.laz", "pending"))

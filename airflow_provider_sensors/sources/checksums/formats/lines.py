@@ -3,9 +3,11 @@ Parses a checksum manifest line by line, in a form of ``forms.FORMS`` or by the 
 
 A damaged entry must not be lost unnoticed, so a "stray" line among entries raises ``ConfigurationError``. In a form, a
 line is stray if it is no entry and ``Form.others`` does not allow it, or if its name seems to hold another digest. Most
-forms allow comments and prose, which are skipped, with a warning if they hold 32 hex digits in a row. With
-``line_pattern``, a line is stray if it holds a digest and does not match. A line that ``line_pattern`` matches with no
-``name`` is skipped without a warning, since the user asked for that.
+forms allow comments and prose, which are skipped, with a warning if they hold 32 hex digits in a row. A line with a word
+such as "pending" in the place of its checksum is an entry that has no checksum yet.
+
+With ``line_pattern``, a line is stray if it holds a digest and does not match. A line that ``line_pattern`` matches
+with no ``name`` is skipped without a warning, since the user asked for that.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from __future__ import annotations
 import functools
 import logging
 import re
+from itertools import product
 from typing import Any
 
 from airflow_provider_sensors.common.errors import ConfigurationError
@@ -57,6 +60,7 @@ def read_lines(text: str, form_name: str) -> Columns:
     form = FORMS[form_name]
     names: list[str] = []
     values: list[Value] = []
+    pending: list[str] = []
     for part in [form.prepare(text)] if form.spans_lines else limits.parts(text):
         (more_names, more_values), rest, stray = match_lines(part, form)
         if stray and (names or more_names):
@@ -66,7 +70,9 @@ def read_lines(text: str, form_name: str) -> Columns:
         pass_over(rest)
         names += more_names
         values += more_values
-    return names, values
+        pending += filter(None, (_pending_name(line, form) for line in re.findall(".+", rest)))
+    # The pending entries come first, because ``cutoff.py`` looks for the last line's checksum at the end.
+    return pending + names, [""] * len(pending) + values
 
 
 def match_lines(text: str, form: Form) -> tuple[Columns, str, str]:
@@ -87,9 +93,25 @@ def match_lines(text: str, form: Form) -> tuple[Columns, str, str]:
         if not rest.strip():
             break
     else:
-        unknown = re.search(rf"(?am)^(?![ \t]*+$|(?:{form.others})$).+", rest)
-        stray = unknown[0] if unknown else stray
+        unknown = re.finditer(rf"(?am)^(?![ \t]*+$|(?:{form.others})$).+", rest)
+        stray = next((line[0] for line in unknown if not _pending_name(line[0], form)), stray)
     return (list(map(form.decode, names)) if form.decode else names, values), rest, stray
+
+
+def _pending_name(line: str, form: Form) -> str:
+    """Return the name on a line that would be an entry if a word such as "pending" were a checksum, or else ""."""
+    words = [word for word in re.finditer(r"[^\s:=]+", line) if not value_of(word[0])]
+    if not words or re.search(DIGEST, line):
+        return ""
+    # Such a word may be a part of the name too. The checksum stands before or after all of the name, and is as long as
+    # an MD5 or a CRC.
+    for word, digits in product((words[0], words[-1]), (32, 8)):
+        (names, _), _, _ = match_lines(
+            line[: word.start()] + "0" * digits + line[word.end() :], form._replace(others=".*")
+        )
+        if names:
+            return names[0]
+    return ""
 
 
 def _line_with_second_digest(text: str, names: str, entry: str) -> str:
