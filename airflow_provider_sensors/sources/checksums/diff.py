@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from airflow_provider_sensors.common.partitions import Partitioner, UnusableKey
 from airflow_provider_sensors.cursor.scan import Record
 from airflow_provider_sensors.cursor.snapshot import Snapshot
-from airflow_provider_sensors.sources.checksums.entries import Entries, checksum_in
+from airflow_provider_sensors.sources.checksums.entries import Entries
 
 
 def compare(snapshot: Snapshot, entries: Entries, rekey: bool) -> tuple[list[str], dict[str, str]]:
@@ -70,7 +70,4 @@ def _checksum_and_note(entries: Entries, name: str, old: Record | None) -> tuple
     checksum = entries.checksums.get(name)
     if old and (not checksum or (old.note and checksum.encode() in old.note.split(b"\0"))):
         return old.fingerprint, old.note
-    if not checksum or name not in entries.unusual:
-        return checksum, None
-    weaker = set(map(checksum_in, entries.unusual[name])) - {"", checksum}
-    return checksum, "\0".join(sorted(weaker)).encode() or None
+    return checksum, "\0".join(entries.weaker.get(name, ())).encode() or None

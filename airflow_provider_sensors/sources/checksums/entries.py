@@ -48,11 +48,15 @@ _NO_CHECKSUM_YET = re.compile(r"(?i)[-:]*+(?:\?|n/a|na|nan|none|null|pending|tbd
 
 
 class UnusualValue(NamedTuple):
-    """A checksum whose length does not tell its algorithm, or the reason why a line has no usable checksum."""
+    """
+    A checksum that has weaker ones or whose length does not tell its algorithm, or why a line has no usable checksum.
+    """
 
     checksum: str = ""
     algorithm: str = ""
     problem: str = ""
+    #: The entry's other checksums, such as an MD5 beside a SHA-256.
+    weaker: tuple[str, ...] = ()
 
 
 #: What one line says about a name: its checksum, "" if it has no checksum yet, or an ``UnusualValue``.
@@ -115,6 +119,8 @@ def from_cells(names: list[Any], cells: list[Any]) -> Columns:
     for name, cell in zip(names, cells, strict=True):
         if type(cell) in (str, int, NoneType):
             value = value_of(str(cell))  # The text "None" means that there is no checksum yet.
+        elif isinstance(cell, UnusualValue):
+            value = cell
         else:
             value = UnusualValue(problem="what stands in the place of its checksum is not one")
         if name == "" or type(name) not in (str, int):
@@ -140,22 +146,33 @@ def checksum_in(value: Value) -> str:
     return value if isinstance(value, str) else value.checksum
 
 
+def with_weaker(cell: str, others: list[str]) -> UnusualValue:
+    """Return the value of a table's cell, with the checksums in the row's ``others`` as its weaker checksums."""
+    value, *values = map(value_of, [cell, *others])
+    # A checksum of the same length is left out. An ETag may be a new MD5 that its own column will show only later.
+    weaker = tuple(other for other in map(checksum_in, values) if len(other) != len(checksum_in(value)))
+    return UnusualValue(value, weaker=weaker) if isinstance(value, str) else value._replace(weaker=weaker)
+
+
 def strongest(values: list[Value]) -> UnusualValue:
     """
-    Return the longest of the checksums that one name has, or the reason why none can be used.
+    Return the longest of the checksums that one name has, with the others, or the reason why none can be used.
 
-    Both are empty if the name has no checksum yet.
+    All are empty if the name has no checksum yet.
     """
     by_algorithm: dict[str, str] = {}
     distinct = {UnusualValue(value) if isinstance(value, str) else value for value in values if value}
-    for checksum, label, problem in sorted(distinct):
+    every: set[str] = set()
+    for checksum, label, problem, weaker in sorted(distinct):
+        every.update(weaker, [checksum])
         if problem:
             return UnusualValue(problem=problem)
         algorithm = label or (USUAL.get(len(checksum), "") if _LABELLED_HEX.fullmatch(checksum) else "")
         if (other := by_algorithm.setdefault(algorithm, checksum)) != checksum:
             return UnusualValue(problem=f"it is listed with two different checksums, {other} and {checksum}")
     best = max(by_algorithm, key=lambda each: (len(by_algorithm[each]), each in DIGITS, each), default="")
-    return UnusualValue(by_algorithm.get(best, ""), best)
+    checksum = by_algorithm.get(best, "")
+    return UnusualValue(checksum, best, weaker=tuple(sorted(every - {"", checksum})))
 
 
 class Entries:
@@ -180,6 +197,8 @@ class Entries:
         self.checksums: dict[str, str] = dict(zip(names, values, strict=True))  # type: ignore[arg-type]
         #: Why each rejected name is rejected.
         self.problems: dict[str, str] = {}
+        #: The other checksums of each unusual name.
+        self.weaker: dict[str, tuple[str, ...]] = {}
         #: All the values of each name that is listed several times, has no checksum yet or has an ``UnusualValue``.
         self.unusual: dict[str, list[Value]] = {}
         if len(self.checksums) < len(names) or not all(values) or UnusualValue in set(map(type, values)):
@@ -188,7 +207,7 @@ class Entries:
                 if counts[name] > 1 or not value or isinstance(value, UnusualValue):
                     self.unusual.setdefault(name, []).append(value)
         for name, its_values in self.unusual.items():
-            self.checksums[name], _, problem = strongest(its_values)
+            self.checksums[name], _, problem, self.weaker[name] = strongest(its_values)
             if not self.checksums[name]:
                 self.withhold(name, problem)
 

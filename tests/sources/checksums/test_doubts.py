@@ -131,3 +131,25 @@ def test_an_entry_that_is_pending_for_a_while_is_not_removed(watching, write):
     texts = [write.format("a.laz", A) + write.format("b.laz", value) for value in (B, "pending", B, "pending", C)]
     watch = watching(texts[0], changes=("added", "modified", "removed"))
     assert [watch.after(text) for text in texts[1:]] == [{}, {}, {}, {"b.laz": "modified"}]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda md5, sha256: f"file,md5,sha256\nx.laz,{md5},{sha256}\ny.laz,{A},{A * 2}\n",
+        lambda md5, sha256: [{"name": "x.laz", "md5": md5} | ({"sha256": sha256} if sha256 else {})],
+        lambda md5, sha256: f"x.laz {md5} {sha256}\ny.laz {A} {A * 2}\n",
+    ],
+    ids=["table", "records", "line"],
+)
+def test_a_row_that_loses_its_stronger_checksum_has_not_changed(watching, write):
+    watch = watching(write(A, B * 2))
+    assert [watch.after(write(A, sha256)) for sha256 in ("", B * 2)] == [{}, {}]
+    assert watch.after(write(C, "")) == {"x.laz": "modified"}
+    assert watch.items[0]["entries"] == [{"name": "x.laz", "checksum": C, "previous": B * 2}]
+
+
+def test_checksums_of_one_length_in_a_row_do_not_conflict(watching):
+    watch = watching(f"key,etag,md5\nx,{A},{B}\n")
+    assert (watch.after(f"key,etag,md5\nx,{C},{B}\n"), watch.rejected) == ({}, {})
+    assert watch.after(f"key,etag,md5\nx,{C},{C}\n") == {"x": "modified"}

@@ -25,6 +25,7 @@ from airflow_provider_sensors.sources.checksums.entries import (
     is_checksum,
     is_plain_hex,
     value_of,
+    with_weaker,
 )
 from airflow_provider_sensors.sources.checksums.formats import limits
 from airflow_provider_sensors.sources.checksums.formats.lines import refusal
@@ -137,8 +138,12 @@ class Layout:
         return next(filter(None, guesses), others)
 
     def read(self, rows: Iterable[Row]) -> tuple[list[str], list[object]]:
-        """Return the name in each row, and the row's cell from the strongest column of checksums that is filled."""
-        best, width = self.sums[0], len(self._header)
+        """
+        Return the name in each row, and the row's cell from the strongest column of checksums that is filled.
+
+        If the table has several columns of checksums, an ``UnusualValue`` with the weaker ones stands for the cell.
+        """
+        (best, *weaker), width = self.sums, len(self._header)
         # If at least half of a column's cells are digests, other text in it is not a checksum.
         holds_digests = best in self._holding(f"^{CHECKSUM}$", (len(self._cells.get(best, ())) - 1) / 2)
         # In these columns, a digest does not show that a row has shifted. They include any column of ids that look like
@@ -146,16 +151,22 @@ class Layout:
         expected = self.sums + self._holding(DIGEST, self._half)
         names: list[str] = []
         cells: list[object] = []
+        cell: object
         for row in rows:
             if len(row) == width and is_plain_hex(row[best]):
-                names.append(row[self.name])
-                cells.append(row[best])
+                name, cell, padded = row[self.name], row[best], row
             elif (stripped := [cell.strip() for cell in row]) != self._header:  # A header may be repeated.
                 padded = stripped + [""] * width
                 cell = next(filter(value_of, (padded[i] for i in self.sums)), "")
                 self._require_in_place(stripped, cell, expected)
-                names.append(row[self.name] if self.name < len(row) else "")
-                cells.append(among_digests(cell) if holds_digests and cell == padded[best] else cell)
+                name = row[self.name] if self.name < len(row) else ""
+                cell = among_digests(cell) if holds_digests and cell == padded[best] else cell
+            else:
+                continue
+            if weaker and cell and name.strip():
+                cell = with_weaker(str(cell), [padded[i] for i in weaker])
+            names.append(name)
+            cells.append(cell)
         return names, cells
 
     def _require_in_place(self, row: Row, checksum: str, expected: list[int]) -> None:

@@ -3,8 +3,8 @@ Parses a checksum manifest line by line, in a form of ``forms.FORMS`` or by the 
 
 A damaged entry must not be lost unnoticed, so a "stray" line among entries raises ``ConfigurationError``. In a form, a
 line is stray if it is no entry and ``Form.others`` does not allow it, or if its name seems to hold another digest. Most
-forms allow comments and prose, which are skipped, with a warning if they hold 32 hex digits in a row. A line with a word
-such as "pending" in the place of its checksum is an entry that has no checksum yet.
+forms allow comments and prose, which are skipped, with a warning if they hold 32 hex digits in a row. A line with a
+word such as "pending" in the place of its checksum is an entry that has no checksum yet.
 
 With ``line_pattern``, a line is stray if it holds a digest and does not match. A line that ``line_pattern`` matches
 with no ``name`` is skipped without a warning, since the user asked for that.
@@ -106,9 +106,8 @@ def _pending_name(line: str, form: Form) -> str:
     # Such a word may be a part of the name too. The checksum stands before or after all of the name, and is as long as
     # an MD5 or a CRC.
     for word, digits in product((words[0], words[-1]), (32, 8)):
-        (names, _), _, _ = match_lines(
-            line[: word.start()] + "0" * digits + line[word.end() :], form._replace(others=".*")
-        )
+        filled = line[: word.start()] + "0" * digits + line[word.end() :]
+        (names, _), _, _ = match_lines(filled, form._replace(others=".*"))
         if names:
             return names[0]
     return ""
