@@ -8,12 +8,13 @@ without a usable checksum keeps its last checksum, and is not removed.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from airflow_provider_sensors.common.partitions import Partitioner, UnusableKey
 from airflow_provider_sensors.cursor.scan import Record
 from airflow_provider_sensors.cursor.snapshot import Snapshot
-from airflow_provider_sensors.sources.checksums.entries import Entries
+from airflow_provider_sensors.sources.checksums.entries import Entries, among_digests, is_checksum
 
 
 def compare(snapshot: Snapshot, entries: Entries, rekey: bool) -> tuple[list[str], dict[str, str]]:
@@ -30,6 +31,22 @@ def compare(snapshot: Snapshot, entries: Entries, rekey: bool) -> tuple[list[str
     snapshot.prefetch(names)
     records = {name: snapshot.get(name) for name in missing if name not in entries}
     return names, {name: record.fingerprint for name, record in records.items() if record and record.fingerprint}
+
+
+def reject_words(snapshot: Snapshot, entries: Entries, names: Iterable[str]) -> None:
+    """
+    Reject each of ``names`` that has words, such as "processing", where a digest is expected.
+
+    A digest is expected if the entry had a digest or, for a new entry, if any other entry has one. Words are text with
+    a space or without a digit, so a version or an ETag may still take a digest's place.
+    """
+    has_digest = any(map(is_checksum, entries.checksums.values()))
+    for name in names:
+        checksum = entries.checksums.get(name, "")
+        if among_digests(checksum) is False and re.search(r"^\D+$|\s", checksum):
+            last = snapshot.last_fingerprint(name)
+            if is_checksum(last) if last else has_digest:
+                entries.withhold(name, f"{checksum[:200]} is not a checksum")
 
 
 def update(snapshot: Snapshot, entries: Entries, names: Iterable[str], partitioner: Partitioner | None) -> None:

@@ -118,7 +118,7 @@ class Scanner:
         :param has_waited: A doubtful last line has stayed the same until ``saved.due``, so it is trusted now.
         """
         entries = manifest.entries
-        if saved.options != self._options and snapshot.total:
+        if is_read_anew := saved.options != self._options and snapshot.total:
             # A version without names comes from an earlier release. Such an upgrade counts as an edit too if an
             # argument that chooses the name is set, because the user may have added it at the same time.
             carry_over(snapshot, entries, version.body == saved.body, any((saved.names, *self._naming)))
@@ -126,6 +126,8 @@ class Scanner:
         with self._explained():
             wait = 0 if has_waited else cutoff.seconds_to_wait(manifest, fetched, snapshot, gone, saved.usually_ended)
         version.due = snapshot.clock() + wait if 0 < wait < math.inf else None
+        if not is_read_anew:  # An edit of ``checksum_field`` may put anything in the place of the digests.
+            diff.reject_words(snapshot, entries, names)
         if wait:  # The manifest may be cut off. Record its other lines, but not its last line, and remove no entry.
             if name := cutoff.last_entry(manifest):
                 entries.withhold(name, "it is on the last line, which has no line end and may be cut off")

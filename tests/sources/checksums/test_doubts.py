@@ -153,3 +153,36 @@ def test_checksums_of_one_length_in_a_row_do_not_conflict(watching):
     watch = watching(f"key,etag,md5\nx,{A},{B}\n")
     assert (watch.after(f"key,etag,md5\nx,{C},{B}\n"), watch.rejected) == ({}, {})
     assert watch.after(f"key,etag,md5\nx,{C},{C}\n") == {"x": "modified"}
+
+
+FIELDS = {"records": "files", "name_field": "n", "checksum_field": "h"}
+
+
+def files(**entries):
+    return {"files": [{"n": name, "h": value, "at": "4 May 2024"} for name, value in entries.items()]}
+
+
+def table(**entries):
+    return "file,md5\n" + "".join(f"{name},{value}\n" for name, value in entries.items())
+
+
+@pytest.mark.parametrize("words", ["processing", "error 503"])
+@pytest.mark.parametrize(("write", "options"), [(files, FIELDS), (table, {})])
+def test_words_in_the_place_of_a_digest_are_rejected(watching, write, options, words):
+    watch = watching(write(x=A, y=B), **options)
+    assert watch.after(write(x=C, y=words, z=words)) == {"x": "modified"}
+    assert watch.rejected == dict.fromkeys("yz", f"{words} is not a checksum")
+    assert (watch.after(write(x=C, y=B, z=A)), watch.rejected) == ({"z": "added"}, {})
+
+
+@pytest.mark.parametrize(("old", "new"), [(A, "v1.2"), (A, "0x8DC5A1"), ("draft", "final"), ("4 May", "5 May")])
+def test_a_version_a_date_or_a_tag_may_stand_for_a_checksum(watching, old, new):
+    assert watching(files(x=old), **FIELDS).after(files(x=new, y=new)) == {"x": "modified", "y": "added"}
+
+
+def test_checksum_field_may_be_edited_from_digests_to_dates(watching):
+    watch = watching(files(x=A), **FIELDS)
+    watch.sensor = watch.built(**FIELDS | {"checksum_field": "at"})
+    watch.after(files(x=A))
+    assert watch.after({"files": [{"n": "x", "at": "5 May 2024"}]}) == {"x": "modified"}
+    assert watch.items[0]["entries"] == [{"name": "x", "checksum": "5 May 2024", "previous": "4 May 2024"}]
