@@ -59,6 +59,8 @@ class Version(msgspec.Struct, omit_defaults=True):
     #: The manifest's form, such as "gnu", and its first few names. Both are empty in a cursor of an earlier release.
     form: str = ""
     names: list[str] = []
+    #: The heading of the names, if the manifest is a table or recognised JSON records.
+    name_heading: str = ""
     #: True if the publisher is known to put a line end after the last line.
     usually_ended: bool = False
     #: When a last line without a line end will be trusted, if it stays the same. None if no line waits for a time.
@@ -153,6 +155,7 @@ class Scanner:
         entries = manifest.entries
         version.content = _digest((entries.checksums, entries.unusual, manifest.open_end and fetched.framed))
         version.form, version.names = manifest.form, list(islice(entries.checksums, _NAMES_KEPT))
+        version.name_heading = manifest.name_heading
         return version, None if version.content == known.content else (fetched, manifest)
 
     def _read(self, fetched: Fetched, known: Version) -> Manifest:
@@ -167,7 +170,7 @@ class Scanner:
         has_known_name = any(re.search(rf"(?<!\w){re.escape(name)}(?!\w).*[\n}}]", start) for name in known.names)
         is_short = known.names and len(fetched.body) < _NOTICE_BYTES
         with self._explained(is_transient=bool(is_short) and not (has_known_name and fetched.framed)):
-            manifest = read(fetched.body, self._hook, known.form, known.names)
+            manifest = read(fetched.body, self._hook, known.form, known.names, known.name_heading)
             # A notice such as "Ticket: 1f0c..." can pass for a manifest in a loose form, which ordinary text can match.
             is_loose = manifest.form != known.form and manifest.form in FORMS and FORMS[manifest.form].is_loose
             if is_short and is_loose and not manifest.entries.lists_any(known.names):

@@ -166,3 +166,23 @@ def test_an_upgrade_keeps_what_is_known_of_the_last_line(server, monkeypatch):
     watch, text = Upgraded(server), OLD["gnu"]["manifest"] + sums(young=B)
     move_in(watch.store, OLD["gnu"]["store"])
     assert (watch.after(text[:-3]), watch.after(text)) == ({}, {"young": "added"})
+
+
+@pytest.mark.parametrize("heading", ["name", "file"])
+def test_a_table_that_gains_a_column_of_paths_keeps_its_names(server, heading):
+    watch = Watch(server, f"{heading},md5\nx,{A}\ny,{B}\n", changes=ALL)
+    texts = [f"path,{heading},md5\nd/x,x,{A}\nd/y,y,{checksum}\n" for checksum in (B, C)]
+    assert [watch.after(text) for text in texts] == [{}, {"y": "modified"}]
+
+
+def test_a_record_with_a_path_does_not_rename_the_others(server):
+    watch, new = Watch(server, [{"name": "x", "md5": A}], changes=ALL), {"name": "y", "md5": B, "path": "d/y"}
+    assert watch.after([{"name": "x", "md5": A}, new]) == {"y": "added"}
+    assert (watch.after([{"name": "x", "md5": C}, new]), watch.rejected) == ({"x": "modified"}, {})
+
+
+@pytest.mark.parametrize(
+    "moved", [f"name,path,md5\nA tile,x,{B}\n", [{"name": None, "path": "x", "md5": B}], [{"key": "x", "md5": B}]]
+)
+def test_the_names_may_move_to_another_column(server, moved):
+    assert Watch(server, [{"name": "x", "md5": A}], changes=ALL).after(moved) == {"x": "modified"}

@@ -2,14 +2,16 @@
 Chooses the columns of a manifest's table that hold the name and the checksum, and reads them from each row.
 
 ``tables.py`` uses this for delimited text, and ``records.py`` for a list of JSON objects. The user's ``name_field`` and
-``checksum_field`` decide first, then the headings, and then the cells of the first rows. If the choice is unclear, or a
-row's cells seem to have shifted, the module raises ``ConfigurationError`` and does not guess.
+``checksum_field`` decide first, then the heading that had the names last time, then the headings, and then the cells of
+the first rows. If the choice is unclear, or a row's cells seem to have shifted, the module raises ``ConfigurationError``
+and does not guess.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import islice, zip_longest
 from statistics import mode
 
@@ -54,6 +56,17 @@ def is_checksum_heading(cell: str) -> bool:
     return len(cell) < 32 and bool(re.fullmatch(_CHECKSUM_HEADING, bare(cell)))
 
 
+@dataclass
+class Fields:
+    """Says where a table or JSON has its names and checksums, for one reading of a manifest."""
+
+    #: The user's ``name_field`` and ``checksum_field``.
+    name: str | None
+    checksum: str | None
+    #: The heading that had the names last time, or "". ``Layout`` replaces it with the heading that it chooses.
+    name_heading: str
+
+
 class Layout:
     """
     Which columns of one table hold the name and the checksums.
@@ -65,7 +78,7 @@ class Layout:
     :param sample: The first rows below the header.
     """
 
-    def __init__(self, header: Row, sample: list[Row], name_field: str | None, checksum_field: str | None) -> None:
+    def __init__(self, header: Row, sample: list[Row], fields: Fields) -> None:
         self._header = header or [f"column {number + 1}" for number in range(mode(map(len, sample)))]
         limits.require_at_most(limits.MAX_COLUMNS, len(self._header), "columns")
         columns = islice(zip_longest(self._header, *sample, fillvalue=""), len(self._header))
@@ -75,17 +88,18 @@ class Layout:
         self._half = len(sample) / 2
         digests = self._holding(f"^{CHECKSUM}$")
         #: The columns of checksums, with the strongest first.
-        self.sums = self._named(checksum_field) if checksum_field else self._recognised_sums(digests)
+        self.sums = self._named(fields.checksum) if fields.checksum else self._recognised_sums(digests)
         if not header:  # Then only digests show that a text with a comma in it is a table.
             self.sums = [i for i in self.sums if i in digests]
         if self.sums:
-            found = self._named(name_field) if name_field else self._recognised_names(digests)
+            found = self._named(fields.name) if fields.name else self._recognised_names(digests, fields.name_heading)
             if len(found) != 1:
                 raise self._unclear(
-                    f"with no column {name_field!r}" if name_field else "whose column of names is not clear",
+                    f"with no column {fields.name!r}" if fields.name else "whose column of names is not clear",
                     "Set name_field",
                 )
             self.name = found[0]
+            fields.name_heading = self._header[self.name]
 
     def _holding(self, pattern: str, more_than: float = 0) -> list[int]:
         """Return the columns in which ``pattern`` is found in more than the given number of cells."""
@@ -126,12 +140,15 @@ class Layout:
         longest = max(map(len, self._cells[column]), default=0)
         return "ETAG" in heading, -next((DIGITS[each] for each in DIGITS if each in heading), longest)
 
-    def _recognised_names(self, digests: list[int]) -> list[int]:
+    def _recognised_names(self, digests: list[int], last_heading: str) -> list[int]:
         """
         Return the columns that may hold the names. The caller needs exactly one.
 
-        A heading that means a name decides first, then cells that look like files' names, and then cells with letters.
+        ``last_heading`` decides first, so that a new column cannot rename the entries. Then a heading that means a name
+        decides, then cells that look like files' names, and then cells with letters.
         """
+        if last_heading and last_heading in self._header:
+            return [self._header.index(last_heading)]
         others = [i for i in self._cells if i not in self.sums + digests + self._headed("(file)?size|bytes")]
         by_cells = (self._holding(_FILE, self._half), self._holding(r"[^\W\d_]"))
         guesses = [*map(self._headed, NAME_HEADINGS), *([i for i in found if i in others] for found in by_cells)]

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.sources.checksums.entries import ALGORITHM, DIGEST, HEX, Columns, Entries
 from airflow_provider_sensors.sources.checksums.formats import detect, limits
+from airflow_provider_sensors.sources.checksums.formats.columns import Fields
 from airflow_provider_sensors.sources.checksums.formats.decoding import decode
 from airflow_provider_sensors.sources.checksums.formats.lines import quoted, read_by_pattern, read_lines, refusal
 from airflow_provider_sensors.sources.checksums.formats.records import read_json
@@ -43,27 +44,32 @@ class Manifest(NamedTuple):
     entries: Entries
     #: The last two lines, if the last line has no line end and so may be cut off. Otherwise, and for JSON, it is empty.
     open_end: list[str]
+    #: The heading of the names in a table or in recognised JSON records.
+    name_heading: str
 
 
-def read(body: bytes, hook: ChecksumHook, known_form: str, known_names: list[str]) -> Manifest:
+def read(body: bytes, hook: ChecksumHook, known_form: str, known_names: list[str], known_heading: str = "") -> Manifest:
     """
     Read a manifest by the arguments of ``hook``. The message of either error completes "The manifest is ...".
 
     :param known_form: The form that the manifest had last time, or "". Unless the text is JSON, this form is tried
         first, and is kept if it finds one of ``known_names``.
     :param known_names: A few names that the manifest had last time.
+    :param known_heading: The heading that had the names last time, or "". It too is kept if it finds one of
+        ``known_names``.
     :raises PassingFault: If the text is not a manifest, or is cut off.
     :raises ConfigurationError: If the arguments do not say how to read it.
     """
     text = decode(body, hook.encoding, hook.max_manifest_bytes)
     if not hook.line_pattern and hook.format in (None, "json") and _JSON.match(text):
-        return Manifest("json", Entries(*read_json(text, hook.records, hook.name_field, hook.checksum_field)), [])
+        as_before = _read_json(text, hook, known_heading)
+        return _read_json(text, hook) if known_heading and not as_before.entries.lists_any(known_names) else as_before
     if hook.records or hook.format == "json":
         raise PassingFault(f"{_described(text)}, where JSON is expected")
     if not hook.line_pattern and _MARKUP.match(text):
         raise PassingFault(_described(text))
     limits.require_few(text, "\n", limits.MAX_LINES, "lines")
-    manifest = _try_text(text, hook, known_form) if known_form not in ("", "json") else None
+    manifest = _try_text(text, hook, known_form, known_heading) if known_form not in ("", "json") else None
     if manifest and manifest.entries.lists_any(known_names):
         return manifest
     try:
@@ -75,35 +81,41 @@ def read(body: bytes, hook: ChecksumHook, known_form: str, known_names: list[str
         raise
 
 
-def _try_text(text: str, hook: ChecksumHook, form: str | None) -> Manifest | None:
+def _read_json(text: str, hook: ChecksumHook, heading: str = "") -> Manifest:
+    fields = Fields(hook.name_field, hook.checksum_field, heading)
+    entries = Entries(*read_json(text, hook.records, fields))
+    return Manifest("json", entries, [], fields.name_heading)
+
+
+def _try_text(text: str, hook: ChecksumHook, form: str | None, heading: str = "") -> Manifest | None:
     with contextlib.suppress(ConfigurationError, PassingFault):
-        return _read_text(text, hook, form)
+        return _read_text(text, hook, form, heading)
     return None
 
 
-def _read_text(text: str, hook: ChecksumHook, form: str | None) -> Manifest:
+def _read_text(text: str, hook: ChecksumHook, form: str | None, heading: str = "") -> Manifest:
     top = next(limits.parts(text)) if len(text) > limits.MAX_LINE_LENGTH else text
-    form, (names, values) = _form_and_columns(text, top, hook, form)
+    fields = Fields(hook.name_field, hook.checksum_field, heading)
+    form, (names, values) = _form_and_columns(text, top, hook, form, fields)
     if not any(values):
         raise _no_entries(top, hook)
     if form == "bare":
         names = [re.sub(_CHECKSUM_SUFFIX, "", hook.file_name) or "-"] * len(names)
     open_end = [] if text.endswith("\n") else ["", *text.rsplit("\n", 2)][-2:]
-    return Manifest(form, Entries(names, values), open_end)
+    return Manifest(form, Entries(names, values), open_end, fields.name_heading)
 
 
-def _form_and_columns(text: str, top: str, hook: ChecksumHook, form: str | None) -> tuple[str, Columns]:
+def _form_and_columns(text: str, top: str, hook: ChecksumHook, form: str | None, fields: Fields) -> tuple[str, Columns]:
     """Use the given form. Without one, try the output of md5sum, then a table, then all other forms."""
-    fields = hook.name_field, hook.checksum_field
     if hook.line_pattern:
         return "line_pattern", read_by_pattern(text, hook.line_pattern)
-    if form != "table" and not any(fields):
+    if form != "table" and not (fields.name or fields.checksum):
         form = form or detect.md5sum_form(top, hook.file_name)
-        if not form and (columns := read_table(text, *fields, is_expected=False)):
+        if not form and (columns := read_table(text, fields, is_expected=False)):
             return "table", columns
         if form := form or detect.form_by_sign(top) or detect.other_form(top, hook.file_name):
             return form, read_lines(text, form)
-    return "table", read_table(text, *fields, is_expected=True) or ([], [])
+    return "table", read_table(text, fields, is_expected=True) or ([], [])
 
 
 def _no_entries(top: str, hook: ChecksumHook) -> Exception:

@@ -32,6 +32,7 @@ from airflow_provider_sensors.sources.checksums.formats import limits
 from airflow_provider_sensors.sources.checksums.formats.columns import (
     NAME_HEADINGS,
     SAMPLE_ROWS,
+    Fields,
     Layout,
     bare,
     is_checksum_heading,
@@ -46,13 +47,13 @@ _PLAIN_PATH = re.compile(r"(?a)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
 _HALF_A_PAIR = r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
 
 
-def read_json(text: str, records: str | None, name_field: str | None, checksum_field: str | None) -> Columns:
+def read_json(text: str, records: str | None, fields: Fields) -> Columns:
     if "\\u" in text:
         text = re.sub(_HALF_A_PAIR, lambda match: match[1] or "\ufffd", text)
-    has_arguments = records or name_field or checksum_field
+    has_arguments = records or fields.name or fields.checksum
     try:
         names, cells = (
-            _by_expressions(text, records, name_field, checksum_field) if has_arguments else _recognised(text)
+            _by_expressions(text, records, fields.name, fields.checksum) if has_arguments else _recognised(text, fields)
         )
     except RecursionError:
         raise PassingFault("JSON that is nested too deeply") from None
@@ -81,7 +82,7 @@ def _keys(text: str) -> str:
     return f" (its keys: {one_line(', '.join(document), 120) or 'none'})" if isinstance(document, dict) else ""
 
 
-def _recognised(text: str) -> Cells:
+def _recognised(text: str, fields: Fields) -> Cells:
     """Read JSON for which no argument says where the entries are."""
     # Each object becomes a tuple of pairs, since a dict would hide a name that is listed twice.
     document = _load(text, tuple)
@@ -99,7 +100,7 @@ def _recognised(text: str) -> Cells:
             document = [document]
         elif len(checksum_keys) * 2 > len(filled):  # Most values that are not empty are checksums.
             return [name for name, _ in document], [among_digests(value) for _, value in document]
-    if isinstance(document, list) and set(map(type, document)) == {tuple} and (cells := _as_table(document)):
+    if isinstance(document, list) and set(map(type, document)) == {tuple} and (cells := _as_table(document, fields)):
         return cells
     # JSON with several digests is a manifest that needs arguments. Any other JSON may be an error reply.
     kind = ConfigurationError if len(re.findall(rf"{DIGEST}\w*", text[: 1 << 20])) > 1 else PassingFault
@@ -109,14 +110,14 @@ def _recognised(text: str) -> Cells:
     )
 
 
-def _as_table(records: list[Any]) -> Cells | None:
+def _as_table(records: list[Any], fields: Fields) -> Cells | None:
     """Read a list of objects as the table whose headings are their keys. Return None if it has no checksums."""
     header = list(dict.fromkeys(key for record in records for key, _ in record))
     if not any(map(is_checksum_heading, header)):
         return None
     limits.require_at_most(limits.MAX_CELLS, len(header) * len(records), "cells")
     rows = [["" if cell is None else str(cell) for cell in map(dict(each).get, header)] for each in records]
-    layout = Layout(header, rows[:SAMPLE_ROWS], None, None)
+    layout = Layout(header, rows[:SAMPLE_ROWS], fields)
     if not layout.sums:
         return None
     # Refuse an entry that holds further entries, as a folder holds its files. A nested object is a tuple of pairs, so

@@ -20,6 +20,7 @@ from airflow_provider_sensors.sources.checksums.entries import DIGEST, Columns, 
 from airflow_provider_sensors.sources.checksums.formats import limits
 from airflow_provider_sensors.sources.checksums.formats.columns import (
     SAMPLE_ROWS,
+    Fields,
     Layout,
     Row,
     bare,
@@ -35,7 +36,7 @@ _R_HEADER = r'"[^"\n]*+"(?: "[^"\n]*+")++\n'
 _NOT_A_HEADING = re.compile(rf"^[\d.,]+$|\w\.[a-z\d]{{1,4}}$|{DIGEST}")
 
 
-def read_table(text: str, name_field: str | None, checksum_field: str | None, is_expected: bool) -> Columns | None:
+def read_table(text: str, fields: Fields, is_expected: bool) -> Columns | None:
     """
     Return the entries of ``text``, or None if it is not a table of checksums.
 
@@ -46,7 +47,7 @@ def read_table(text: str, name_field: str | None, checksum_field: str | None, is
         top: list[Row] = []
         with contextlib.suppress(csv.Error):  # If this is the right delimiter, the error comes again below.
             top.extend([cell.strip() for cell in row] for row in islice(_rows(text, delimiter), SAMPLE_ROWS))
-        header = _header(top, checksum_field)
+        header = _header(top, fields.checksum)
         start = top.index(header) + 1 if header else 0
         filled = [row for row in top[start:] if any(row) and not row[0].startswith("#")]
         sample = [row for row in filled if len(row) > 1]
@@ -55,7 +56,7 @@ def read_table(text: str, name_field: str | None, checksum_field: str | None, is
         )
         if is_list or not sample or len(sample) * 2 < len(filled):
             continue
-        if not (layout := Layout(header, sample, name_field, checksum_field)).sums:
+        if not (layout := Layout(header, sample, fields)).sums:
             continue
         for line in map(delimiter.join, top[:start]):
             if re.search(DIGEST, line) and not line.startswith("#"):
