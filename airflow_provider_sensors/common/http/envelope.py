@@ -1,11 +1,11 @@
 """
 Reads the "envelope" of an API's response, which is its headers and the fields around its list of records.
 
-``HttpStatusHook`` and ``ChecksumDiffSensor`` use the envelope to find reports of an error, and to avoid taking one page
-for the whole list. Each header or field can give a ``Sign`` of whether more pages follow, and the strongest sign
-decides, except that ``Envelope.doubt`` lets a higher total overrule a flag for the last page. An API can announce more
-pages under any name, so an unknown name is a weak sign too. Such a sign can make a sensor fail and ask for paging
-arguments, but it never makes a sensor fetch another page.
+``HttpStatusHook`` and ``ChecksumDiffSensor`` use the envelope to avoid taking one page for the whole list. Each header
+or field can give a ``Sign`` of whether more pages follow, and the strongest sign decides, except that
+``Envelope.doubt`` lets a higher total overrule a flag for the last page. An API can announce more pages under any name,
+so an unknown name is a weak sign too. Such a sign can make a sensor fail and ask for paging arguments, but it never
+makes a sensor fetch another page.
 
 ``sources/statuses/paging.py`` decides what to fetch. Without paging arguments it follows only a link to the next page,
 so a token for the next page also makes the sensor fail.
@@ -13,14 +13,13 @@ so a token for the next page also makes the sensor fail.
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
-from airflow_provider_sensors.common import redaction
+from airflow_provider_sensors.common.http.field_names import OUTCOME, WIDEST, as_words, is_named
 from airflow_provider_sensors.common.http.headers import links
 from airflow_provider_sensors.common.http.paths import Way, value_at, ways_of, written
 from airflow_provider_sensors.common.plain import one_line
@@ -115,15 +114,12 @@ _LIMIT = (
     r"^(?!min).*(limit|size|per ?page|page ?len|\b(max(results|items|records)?|count|rows)\b)"
     r"|^(variables )?(top|take|first|last|n)$"
 )
-_ERROR = r"^((has |is )?(errors?|err|fault|exception) ?(message|msg|code|description)?s?|errno)$"
 
-# These patterns must match the whole of a field that is written as ``name=value``.
-_OUTCOME = "(ok|success|successful|stat|status|result|code|status code|message|msg)"
-_SUCCEEDED = rf"(?i){_OUTCOME}=(true|ok|success|200|200 ok)"
-_FAILED = rf"(?i){_OUTCOME}=(false|error|fail|failed|failure)|(ok|success)=0"
+#: This pattern must match the whole of a field that is written as ``name=value``.
+_SUCCEEDED = rf"(?i){OUTCOME}=(true|ok|success|200|200 ok)"
 
-#: An object that has more fields than this, or that lies deeper, counts as one unknown field.
-_WIDEST, _DEEPEST = 100, 4
+#: An object that lies deeper than this, or has more than ``WIDEST`` fields, counts as one unknown field.
+_DEEPEST = 4
 
 
 class Field(NamedTuple):
@@ -187,7 +183,7 @@ class Envelope:
         if reply.status == 206:
             self.signs.append((Sign.HINT, Field("status 206 Partial Content", "", None)))
         for name, value in sent.items():
-            if count and str(value) == str(count) and _is(_LIMIT, name):
+            if count and str(value) == str(count) and is_named(_LIMIT, name):
                 self.signs.append((Sign.LIMIT, Field(name, name, value)))
         self.signs.sort(key=lambda pair: pair[0])
 
@@ -224,20 +220,20 @@ class Envelope:
         Any field may announce more pages. A total in an unrelated object, however, may count something else.
         """
         sign = self._sign(field)
-        if sign in SAYS_END and not _is(_ABOUT_THE_LIST, field.within):
+        if sign in SAYS_END and not is_named(_ABOUT_THE_LIST, field.within):
             return Sign.UNKNOWN if field.value is not None else None
         return sign
 
     def _sign(self, field: Field) -> Sign | None:
         name, value = field.name, field.value
-        if _is(_NEVER_PAGING, name) or (field.is_header and _is(_STANDARD_HEADER, name)):
+        if is_named(_NEVER_PAGING, name) or (field.is_header and is_named(_STANDARD_HEADER, name)):
             return None
-        if type(value) is bool and _is(f"{_MORE}|{_LAST}", name):
-            has_more = value if _is(_MORE, name) else not value
+        if type(value) is bool and is_named(f"{_MORE}|{_LAST}", name):
+            has_more = value if is_named(_MORE, name) else not value
             return Sign.MORE if has_more else Sign.LAST
-        if _is(_NEXT, name):
+        if is_named(_NEXT, name):
             return Sign.NEXT if value else Sign.END
-        if type(value) is bool and _is(_CUT_SHORT, name):
+        if type(value) is bool and is_named(_CUT_SHORT, name):
             return Sign.NEXT if value else None
         if type(value) is int and (sign := self._sign_of_number(name, value)):
             return sign
@@ -246,62 +242,32 @@ class Envelope:
     def _sign_of_other(self, field: Field) -> Sign | None:
         """Return the sign of a field that does not plainly say whether there is more."""
         name, value = field.name, field.value
-        if value in (None, "", [], {}) or re.fullmatch(_SUCCEEDED, f"{_words(name)}={value}"):
+        if value in (None, "", [], {}) or re.fullmatch(_SUCCEEDED, f"{as_words(name)}={value}"):
             return None
-        if isinstance(value, str) and _is(_LINK_TO_A_PAGE, name):
+        if isinstance(value, str) and is_named(_LINK_TO_A_PAGE, name):
             return Sign.LIKELY_END if re.search("[/?]", value) else Sign.CURSOR
-        if _is(_CURSOR, name):
+        if is_named(_CURSOR, name):
             return Sign.CURSOR
         if field.is_header:
-            return None if _is(_ORDINARY_HEADER, name) and not _is(_ABOUT_PAGES, name) else Sign.UNKNOWN
-        if _is(_ORDINARY, name) and not _is(_ABOUT_PAGES, name) and not re.search(_CUT_SHORT, str(value)):
+            return None if is_named(_ORDINARY_HEADER, name) and not is_named(_ABOUT_PAGES, name) else Sign.UNKNOWN
+        if is_named(_ORDINARY, name) and not is_named(_ABOUT_PAGES, name) and not re.search(_CUT_SHORT, str(value)):
             # In {"cursor": {"version": 3}}, the version is the cursor.
-            return Sign.CURSOR if _is(_CURSOR, field.within) else None
+            return Sign.CURSOR if is_named(_CURSOR, field.within) else None
         leads_on = value > max(self._read, 1) if isinstance(value, int) else "?" in str(value)
         return Sign.HINT if leads_on else Sign.UNKNOWN
 
     def _sign_of_number(self, name: str, number: int) -> Sign | None:
         # An API that gives 0 pages beside some records has not counted them.
-        if _is(_PAGE_COUNT, name) and (number or not self._read):
+        if is_named(_PAGE_COUNT, name) and (number or not self._read):
             return Sign.NEXT if number > self._page else Sign.END
-        if _is(_TOTAL, name) and number >= self._read:
+        if is_named(_TOTAL, name) and number >= self._read:
             return Sign.MISSING if number > self._read else Sign.COMPLETE
-        if not _is(_PAGE_SIZE, name):
+        if not is_named(_PAGE_SIZE, name):
             return None
         if self._count >= number:
             return Sign.HINT
         # An API may repeat the size that it was asked for, and yet give fewer records to each page.
         return Sign.LIKELY_END if str(number) in map(str, self._sent.values()) else Sign.SHORT
-
-
-def error_in(body: Any, ways: Collection[Way]) -> str | None:
-    """
-    Return the name of a field that reports an error and lies outside the data at ``ways``, or None.
-
-    A field at the top of the body always counts. A nested field counts only if the data is empty, because beside data
-    it may describe a failed job and not a failed request.
-    """
-    if not isinstance(body, dict) or () in ways or len(body) > _WIDEST:
-        return None
-    data = [value_at(way, body) for way in ways]
-    for name, value in body.items():
-        inner_ways = [way[1:] for way in ways if way[0] == name]
-        # If the data is null, only ``meta`` and the objects that contain the data are searched. Any other object may be
-        # part of a record, such as its last run.
-        empty: tuple[Any, ...] = (None, [], {}) if inner_ways or name == "meta" else ([], {})
-        if data and all(each in empty for each in data) and (found := error_in(value, inner_ways)):
-            return found
-        if not inner_ways and _reports_error(name, value):
-            return str(name)
-    return None
-
-
-def _reports_error(name: str, value: Any) -> bool:
-    is_count = name.endswith("s") and type(value) is int
-    if _is(_ERROR, name) and not is_count:
-        parts = value.values() if isinstance(value, dict) else [value]
-        return any(part and str(part).lower() not in ("0", "none", "ok", "success") for part in parts)
-    return bool(re.fullmatch(_FAILED, f"{_words(name)}={value}"))
 
 
 def is_same_list(url: str, link: Any) -> bool:
@@ -320,16 +286,6 @@ def typed(value: Any) -> Any:
     if not isinstance(value, str) or len(value) > 18:
         return value
     return int(value) if value.isdecimal() else {"true": True, "false": False, "null": None}.get(value.lower(), value)
-
-
-def _words(name: str) -> str:
-    return redaction.words(name[:80]).replace("_", " ").strip()
-
-
-@functools.lru_cache(maxsize=4096)
-def _is(pattern: str, name: str) -> bool:
-    """Say whether ``pattern`` is found in ``name``, once the name is written as lower-case words."""
-    return bool(re.search(pattern, _words(name)))
 
 
 def _beside(
@@ -358,7 +314,7 @@ def _beside(
 
 def _members(value: Any) -> dict[Any, Any]:
     """Return the fields of an object, or the links of a list such as ``[{"rel": "next", "href": ...}]``."""
-    if not isinstance(value, list | dict) or len(value) > _WIDEST:
+    if not isinstance(value, list | dict) or len(value) > WIDEST:
         return {}
     if isinstance(value, dict):
         # The flags and totals in the wrapper of another list say nothing about our list.
@@ -395,6 +351,6 @@ def _link_meanings(reply: Reply, header: str) -> Iterator[str]:
         elif relation == "last":
             yield "self" if target in (found.get("first"), found.get("self")) else "cursor"
         elif relation not in ("prev", "previous", "start", "current", "canonical", "alternate") and (
-            _is(_CURSOR, relation) or is_same_list(reply.url, target)
+            is_named(_CURSOR, relation) or is_same_list(reply.url, target)
         ):
             yield "cursor"

@@ -214,7 +214,7 @@ class HttpStatusHook(StatusHook):
 
     def _body(self, reply: Reply, ways: tuple[Way, ...]) -> Any:
         """Return the decoded body, unless it reports an error."""
-        from airflow_provider_sensors.common.http.envelope import error_in
+        from airflow_provider_sensors.common.http.error_reports import error_in
         from airflow_provider_sensors.common.http.headers import retry_after
 
         try:

@@ -18,7 +18,7 @@ import msgspec
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
 
 from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
-from airflow_provider_sensors.common.http.envelope import error_in
+from airflow_provider_sensors.common.http.error_reports import error_in
 from airflow_provider_sensors.common.plain import one_line
 from airflow_provider_sensors.sources.checksums.entries import (
     DIGEST,
