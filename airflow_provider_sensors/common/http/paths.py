@@ -9,6 +9,7 @@ around it, and to tell an absent field from a null.
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from airflow_provider_sensors.common.errors import PassingFault
@@ -16,6 +17,8 @@ from airflow_provider_sensors.common.serializable import is_template
 
 #: The names and indexes that lead from the top of a response's body to one of its parts.
 Way = tuple[str | int, ...]
+#: Matches an expression that only names fields, such as "properties.file".
+is_plain = re.compile(r"(?a)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*").fullmatch
 _CHAINS = ("subexpression", "pipe", "index_expression")
 _PROJECTIONS = ("projection", "filter_projection", "value_projection", "flatten")
 
@@ -23,7 +26,7 @@ _PROJECTIONS = ("projection", "filter_projection", "value_projection", "flatten"
 def check_path(name: str, path: object) -> None:
     """Raise ``ValueError`` if the argument ``name`` is text that is not a JMESPath expression."""
     # Plain fields need no parser, which would slow down the parsing of the DAG.
-    if isinstance(path, str) and not is_template(path) and not all(map(_is_field, path.split("."))):
+    if isinstance(path, str) and not is_template(path) and not is_plain(path):
         import jmespath
 
         try:
@@ -43,9 +46,11 @@ def search(path: Any, document: Any) -> Any:
 
 
 def column(path: Any, records: list[Any]) -> list[Any]:
-    """Return what ``path`` finds in each record. JMESPath would take ten times as long for a plain field."""
-    if _is_field(path):
-        return [record.get(path) if isinstance(record, dict) else None for record in records]
+    """Return what ``path`` finds in each record. JMESPath would take ten times as long for a plain path."""
+    if is_plain(path):
+        for key in path.split("."):
+            records = [record.get(key) if isinstance(record, dict) else None for record in records]
+        return records
     return list(search(f"map(&({path}), @)", records))
 
 
@@ -125,7 +130,3 @@ def _gap(way: Way, document: Any) -> str | None:
 def written(way: Way) -> str:
     """Return ``way`` for a message."""
     return ".".join(map(str, way)) or "@"
-
-
-def _is_field(path: str) -> bool:
-    return path.isascii() and path.isidentifier()

@@ -19,6 +19,7 @@ from jmespath.exceptions import JMESPathError, JMESPathTypeError
 
 from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.common.http.error_reports import error_in
+from airflow_provider_sensors.common.http.paths import column, is_plain
 from airflow_provider_sensors.common.plain import one_line
 from airflow_provider_sensors.sources.checksums.entries import (
     DIGEST,
@@ -40,8 +41,6 @@ from airflow_provider_sensors.sources.checksums.formats.columns import (
 
 #: The name of each record, and its checksum. Both are JSON values of any type.
 Cells = tuple[list[Any], list[Any]]
-#: A JMESPath expression that only names fields, such as "properties.file".
-_PLAIN_PATH = re.compile(r"(?a)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
 #: Matches an escape for half of a surrogate pair, which JSON allows but Unicode does not. Group 1 matches an escaped
 #: backslash or a whole pair, which must stay as it is.
 _HALF_A_PAIR = r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
@@ -146,13 +145,9 @@ def _by_expressions(text: str, records: str | None, name_field: str | None, chec
 
 
 def _column(expression: str | None, records: list[Any]) -> list[Any]:
-    """
-    Return what ``expression`` gives for each record. A plain path is followed without JMESPath, ten times as fast.
-    """
-    if _PLAIN_PATH.fullmatch(expression := expression or "@"):
-        for key in expression.split("."):
-            records = [record.get(key) if isinstance(record, dict) else None for record in records]
-        return records
+    """Return what ``expression`` gives for each record. A record of the wrong shape gives None, and no error."""
+    if is_plain(expression := expression or "@"):
+        return column(expression, records)
     search, found = jmespath.compile(expression).search, []
     for record in records:
         try:
@@ -170,7 +165,7 @@ def _load_fields(text: str, records: str, fields: list[str]) -> Any:
     """
     outer, _, inner = re.sub(r"\[\*?\]\.?", " ", records).partition(" ")
     paths = [f"{inner}.{field}" if inner else field for field in fields]
-    if not all(map(_PLAIN_PATH.fullmatch, [outer or "top", *paths])):
+    if not all(map(is_plain, [outer or "top", *paths])):
         return None
     limits.require_few(text, "{", limits.MAX_LINES, "JSON objects")
     record = _type_with([path.split(".") for path in paths], str | int | None)
