@@ -3,8 +3,8 @@ Chooses the columns of a manifest's table that hold the name and the checksum, a
 
 ``tables.py`` uses this for delimited text, and ``records.py`` for a list of JSON objects. The user's ``name_field`` and
 ``checksum_field`` decide first, then the heading that had the names last time, then the headings, and then the cells of
-the first rows. If the choice is unclear, or a row's cells seem to have shifted, the module raises ``ConfigurationError``
-and does not guess.
+the first rows. If the choice is unclear, or a row's cells seem to have shifted, the module raises
+``ConfigurationError`` and does not guess.
 """
 
 from __future__ import annotations
