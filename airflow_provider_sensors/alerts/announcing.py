@@ -84,6 +84,8 @@ def _close(cursor: Cursor, cause: Cause) -> bool:
     if cause == "quarantined" and cursor.summary.last_quarantined_at is not None:
         return False  # The quarantined items are having a further attempt.
     if cause == "work" and cursor.state.item_count:
+        if told[cause].successes == cursor.state.successes:
+            return False  # Nothing has succeeded. The failing items have only been replaced by newer versions.
         # Another item has succeeded, but the items that were failing may not have.
         unfinished = cursor.column(
             """SELECT DISTINCT is_final FROM items WHERE cursor_id = :cursor
@@ -121,7 +123,7 @@ def _announce(cursor: Cursor, incident: Incident, now: float) -> None:
     members = list(incidents.members(cursor, cause))
     present = [each for each in members if each.starts <= now]
     is_first = cause not in alerts.told
-    told = alerts.told.setdefault(cause, Told(now, since=incident.since))
+    told = alerts.told.setdefault(cause, Told(now, since=incident.since, successes=cursor.state.successes))
     named = set(cursor.column("SELECT digest FROM alerts WHERE cursor_id = :cursor AND cause = :cause", cause=cause))
     new = [each for each in present if is_first or each.digest not in named]
     if new or is_first:

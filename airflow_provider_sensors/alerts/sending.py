@@ -94,7 +94,10 @@ class Sender:
         notifier = self._notifiers[name]
         base_url = conf.get("api", "base_url", fallback="") or "http://localhost:8080"
         url = f"{base_url.rstrip('/')}/sensors/dags/{quote(self._dag_id)}/tasks/{quote(self._task_id)}"
+        has_failed = False
         for each in pending:
+            if has_failed and each.kind == "recovered":  # The end of an incident must not be told before its start.
+                continue
             alert = Alert(each.kind, f"{self._dag_id}.{self._task_id}: {each.message}", list(each.keys), url)
             try:
                 # A notifier renders its templates in place. Without a copy, the next call would render this alert's
@@ -103,6 +106,7 @@ class Sender:
                 if inspect.iscoroutine(result := _called(call, {**self._context, "alert": alert})):
                     asyncio.run(result)
             except BaseException as error:  # Some of Airflow's errors are no Exception. No signal comes to a thread.
+                has_failed = True
                 self._errors[name] = cause = error_line(error)
                 self._log.warning("%s did not take an alert, and will be tried again: %s", name, cause)
             else:

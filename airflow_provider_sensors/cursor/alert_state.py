@@ -43,6 +43,8 @@ class Told(msgspec.Struct, omit_defaults=True):
     since: float = 0
     #: When the next incomplete entry will have waited for ``stuck_after``, and so joins the incident.
     grows_at: float | None = None
+    #: The cursor's count of successes when the incident was first announced. None if an earlier release announced it.
+    successes: int | None = None
 
 
 class Unsent(msgspec.Struct):

@@ -1,5 +1,6 @@
 """What is an incident, and how often it is told."""
 
+import logging
 import random
 import time
 from datetime import datetime, timedelta
@@ -13,6 +14,8 @@ from airflow_provider_sensors.admin import commands
 from airflow_provider_sensors.admin.overview import overview
 from airflow_provider_sensors.alerts import announcing
 from airflow_provider_sensors.alerts.policy import Policy
+from airflow_provider_sensors.alerts.sending import Sender
+from airflow_provider_sensors.cursor.alert_state import AlertState, Unsent
 from airflow_provider_sensors.cursor.sensor_store import OneCursor
 from airflow_provider_sensors.cursor.variables import VariablesHome
 from airflow_provider_sensors.testing import SensorHarness
@@ -184,3 +187,30 @@ def test_a_recovery_that_a_runs_last_task_has_recorded_is_due_for_a_watcher():
     assert due() == 0
     harness.poke()
     assert (harness.alerts[-1].kind, due()) == ("recovered", None)
+
+
+def test_newer_versions_of_the_failing_items_are_no_recovery():
+    harness = SensorHarness(ChangeSensor(task_id="s", hook=DictHook.of(source := {})))
+    for version in "123":
+        source.update(a=version, b=version)
+        for _ in range(3):
+            harness.advance(300)
+            harness.poke()
+            harness.finish(failed=["a", "b"])
+    assert [alert.kind for alert in harness.alerts] == ["stuck"]
+    assert told(harness, HOUR) + told(harness) == [("recovered", [])]
+
+
+def test_a_recovery_is_not_sent_before_the_alert_that_it_ends():
+    received, errors = [], [OSError("too many requests")]
+
+    def notify(context):
+        if errors:
+            raise errors.pop()
+        received.append(context["alert"].kind)
+
+    alerts = AlertState(unsent=[Unsent(1, "stuck", "it is stuck", []), Unsent(2, "recovered", "it is over", [])])
+    sender = Sender([notify], {}, "dag", "s", logging.getLogger())
+    for now in 3, 100:
+        sender.send(alerts, now)
+    assert received == ["stuck", "recovered"]
