@@ -55,8 +55,11 @@ def act(sensor: Sensor, action: Action, keys: Sequence[str] = (), options: Optio
         if earlier := stored or _second_press(cursor, action, request):
             return earlier
         chosen, result = plan(sensor, view, action, selection)
-        if options.approve(result, chosen):
-            (commands.retry if action == "retry" else commands.dismiss)(cursor, chosen, view.now)
+        if options.approve(result, list(chosen)):
+            if action == "retry":
+                commands.retry(cursor, chosen, view.now)
+            else:
+                commands.dismiss(cursor, chosen, view.now, {key for key in chosen if chosen[key] == "waiting"})
             record_command(sensor, cursor, request, view.now)
             tried[view.now] = result
         return result

@@ -13,17 +13,29 @@ from airflow_provider_sensors.admin.models import ResetTo
 from airflow_provider_sensors.admin.view import entry_noun
 from airflow_provider_sensors.admin.words import counted, timestamp
 from airflow_provider_sensors.cursor.cursor import Cursor
+from airflow_provider_sensors.cursor.queue import QUEUED
 
 _UNPROCESSED = """SELECT name, fingerprint FROM present_entries WHERE cursor_id = :cursor AND fingerprint IS NOT NULL
     AND COALESCE(key, name) IN (SELECT key FROM items WHERE cursor_id = :cursor AND state <> 'clean_up')"""
 _FINISHED = "SELECT name, fingerprint FROM idle_entries WHERE cursor_id = :cursor"
+#: The queued items that no scan would find again, as their entries have gone or are in an earlier source.
+_OUT_OF_SIGHT = f"""SELECT key, stamp FROM items AS item WHERE cursor_id = :cursor AND {QUEUED}
+    AND NOT EXISTS (
+        SELECT 1 FROM present_entries
+        WHERE cursor_id = :cursor AND source = item.source AND state IN ('steady', 'open') AND name = item.key
+    )
+    AND NOT EXISTS (
+        SELECT 1 FROM present_entries
+        WHERE cursor_id = :cursor AND source = item.source AND key = item.key AND state || '' <> 'vanished'
+    )"""
 
 
 def of_reset(own: Cursor, to: ResetTo) -> str:
     if own.source is None:
         return f"Everything that is in the source will be {'processed' if to == 'reprocess' else 'skipped'}."
     if to == "reprocess":
-        return f"All {counted(own.source.total, entry_noun(own))} will be processed again."
+        lost = own.query(_OUT_OF_SIGHT)
+        return f"All {counted(own.source.total, entry_noun(own))} will be processed again.{_dropped(len(lost))}"
     return f"{_unprocessed(own)} will be skipped, and so will any that arrive before the next poll."
 
 
@@ -35,6 +47,7 @@ def of_replacing_by(other: Cursor) -> Callable[[Cursor], str]:
     called.
     """
     origin, finished_there, noun = _origin(other), set(other.query(_FINISHED)), entry_noun(other)
+    items_there = set(other.query("SELECT key, stamp FROM items WHERE cursor_id = :cursor"))
 
     def compare(own: Cursor) -> str:
         if own.source is None:
@@ -44,12 +57,16 @@ def of_replacing_by(other: Cursor) -> Callable[[Cursor], str]:
             )
         finished, own_noun = set(own.query(_FINISHED)), entry_noun(own)
         again, skipped = finished - finished_there, finished_there.intersection(own.query(_UNPROCESSED))
+        if other.state.code_version not in (None, own.state.code_version):  # The next poll takes that for new code.
+            again, skipped = finished, set()
+        # A scan finds a removal again, by comparing the source with the other cursor's entries.
+        lost = set(own.query(f"{_OUT_OF_SIGHT} AND remains")) - items_there
         differs = other.source and other.source.label != own.source.label
         warning = f" Warning: this sensor has another source, {own.source.label}." if differs else ""
         return (
             f"{origin}{warning} {'All ' if again and again == finished else ''}"
             f"{counted(len(again), f'finished {own_noun}')} will be processed again, and "
-            f"{counted(len(skipped), f'unprocessed {own_noun}')} will be skipped."
+            f"{counted(len(skipped), f'unprocessed {own_noun}')} will be skipped.{_dropped(len(lost))}"
         )
 
     return compare
@@ -71,4 +88,11 @@ def _origin(cursor: Cursor) -> str:
 
 
 def _unprocessed(cursor: Cursor) -> str:
-    return counted(cursor.summary.waiting + cursor.summary.quarantined, f"unprocessed {entry_noun(cursor)}")
+    to_redeliver = cursor.value("SELECT COUNT(*) FROM idle_entries WHERE cursor_id = :cursor AND redeliver IS NOT NULL")
+    count = cursor.summary.waiting + cursor.summary.quarantined + to_redeliver
+    return counted(count, f"unprocessed {entry_noun(cursor)}")
+
+
+def _dropped(count: int) -> str:
+    """Return a further sentence on the items that would be lost, or "" if there are none."""
+    return f" {counted(count, 'unfinished change')} that the source no longer shows will be dropped." if count else ""

@@ -35,8 +35,8 @@ Action = Literal["retry", "dismiss"]
 ACTS_ON = {"retry": ("quarantined", "waiting", "done"), "dismiss": ("quarantined", "waiting")}
 
 
-def plan(sensor: Sensor, view: CursorView, action: Action, selection: Selection) -> tuple[list[str], Result]:
-    """Return the keys to act on, and what to tell the user."""
+def plan(sensor: Sensor, view: CursorView, action: Action, selection: Selection) -> tuple[dict[str, str], Result]:
+    """Return the keys to act on, each with the state in which it was selected, and what to tell the user."""
     states = dict[str, str]()
     for key, state in _selected(sensor, view, action, selection):
         states.setdefault(key, state)
@@ -47,7 +47,7 @@ def plan(sensor: Sensor, view: CursorView, action: Action, selection: Selection)
         f"{counted(len(keys) - finished, f'unprocessed {view.noun}')} will be "
         + ("tried now." if action == "retry" else "skipped until the next change."): len(keys) - finished,
     }
-    return keys, Result(
+    return states, Result(
         asked=f"{action} {listed(keys) or 'nothing more'}",
         keys=len(keys),
         consequence=" ".join(words for words, count in consequences.items() if count),

@@ -56,13 +56,23 @@ def pending_retries(cursor: Cursor) -> list[str]:
     return sorted(keys)
 
 
-def dismiss(cursor: Cursor, keys: Collection[str], now: float) -> None:
-    """Give up the queued items of these keys. They are kept as a delivery to no run, to show how they ended."""
+def dismiss(cursor: Cursor, keys: Collection[str], now: float, waiting: Collection[str] = ()) -> None:
+    """
+    Give up one queued item of each key. The items are kept as a delivery to no run, to show how they ended.
+
+    A key has several items if it is in several sources, as in a folder for each date. Its oldest quarantined item is
+    then given up, or else its oldest item.
+
+    :param waiting: The keys that were selected as waiting. Their quarantined items are left alone.
+    """
     # With ``ordered=True``, move the order past a blocking key. The key may be a rejected entry, which has no item.
     if (blocker := cursor.summary.blocker) and blocker.key in keys:
         cursor.begin_writing()
         cursor.state.last_rank = max(cursor.state.last_rank, blocker.rank)
-    if items := _queued(cursor, keys):
+    queued = _queued(cursor, keys)
+    oldest = {item.key: item for item in reversed(queued) if item.state != QUARANTINED}
+    oldest |= {item.key: item for item in reversed(queued) if item.state == QUARANTINED and item.key not in waiting}
+    if items := [item for item in queued if oldest.get(item.key) is item]:
         queue.delete(cursor, items)
         delivery = Delivery("", "", "", now, [], state=CLOSED, closed_at=now)
         batches.add(cursor, delivery, items, [DISMISSED] * len(items), keep_content=False)
@@ -99,6 +109,8 @@ def restore(cursor: Cursor, backup: Cursor) -> None:
     copying.copy(backup, cursor, but=("grace_periods", "alerts"))
     cursor.state.dag_id, cursor.state.task_id, cursor.state.alerts = state.dag_id, state.task_id, state.alerts
     for delivery, items, outcomes in running:
+        for item in items:  # With ``ordered=True``, the end of this run must not make the backup's earlier keys late.
+            item.rank = None
         batches.add(cursor, delivery, items, outcomes)
         cursor.open_deliveries.append(delivery)
         history.as_replay(cursor, delivery)
