@@ -207,6 +207,7 @@ class ChangeSensor(HookSensor):
                 "A new code_version would deliver old keys after later ones, which ordered=True forbids. Drop "
                 "code_version, and reset the sensor when all keys are to be processed again in order."
             )
+        self._refuse_dated_order()
         if self.first_run not in ("process", "baseline"):
             raise ValueError(f'first_run must be "process" or "baseline"; got {self.first_run!r}')
         if not self.changes or not self.changes <= set(_KINDS):
@@ -269,12 +270,20 @@ class ChangeSensor(HookSensor):
 
         :meta private:
         """
-        return self._written is not None and schedule.uses_run_date(self._written, self._template_file)
+        return schedule.uses_run_date(self._written or self.source_hook, self._template_file)
+
+    def _refuse_dated_order(self) -> None:
+        if self.ordered and self.is_dated():
+            raise ValueError(
+                "ordered=True needs to see all keys in every run, so the source cannot depend on the run's date or on "
+                'another task. For dated folders, watch their parent with a pattern such as "*/*.json".'
+            )
 
     def check_on(self, host: Host, rules: Rules | None = None) -> ChangeCheck:
         """Return this sensor's check, for the store and runs of ``host``."""
         from airflow_provider_sensors.runtime.poll.check import ChangeCheck
 
+        self._refuse_dated_order()  # The templates in a .sql file are known only now.
         host.waits = host.waits and not self.watch
         baseline, rules = self.first_run == "baseline", rules or self.rules()
         alerts = self.alert_policy(host.notifiers)

@@ -117,24 +117,20 @@ def test_a_backfill_does_not_leave_its_files_to_a_later_run_for_the_sake_of_batc
     assert keys(driver.run(make, context={"ds": "01", **dag_run("backfill")})) == ["old.json"]
 
 
-def test_a_catch_up_run_that_cannot_take_its_files_leaves_them_in_order_to_the_latest_run(driver, tmp_path):
+def test_a_catch_up_run_that_cannot_take_its_files_leaves_them_to_the_latest_run(driver, tmp_path):
     driver.dag_options = {"schedule": "@hourly", "catchup": True, "start_date": datetime(2025, 1, 1, tzinfo=UTC)}
     files_in(tmp_path, "2/a.json", "2/b.json", "1/c.json", "0/d.json")
 
-    def run(hours_ago, run_type="scheduled"):
+    def run(hours_ago):
         def make(**mode):
-            return FileRequestSensor(task_id="s", path=f"{tmp_path}/{{{{ ds }}}}", ordered=True, **mode)
+            return FileRequestSensor(task_id="s", path=f"{tmp_path}/{{{{ ds }}}}", max_items=1, **mode)
 
-        batch = driver.run(make, context={"ds": hours_ago, **dag_run(run_type, hours_ago)})
+        batch = driver.run(make, context={"ds": hours_ago, **dag_run("scheduled", hours_ago)})
         driver.finish()
         return keys(batch)
 
-    with pytest.raises(AirflowSkipException, match="past interval"):
-        run(2, "backfill")
-    assert run(2) == ["a.json"]
-    with pytest.raises(AirflowSkipException, match="2 waiting"):
-        run(1)
-    assert [run(0) for _ in range(3)] == [["b.json"], ["c.json"], ["d.json"]]
+    assert (run(2), run(1)) == (["a.json"], ["c.json"])
+    assert [run(0) for _ in range(2)] == [["b.json"], ["d.json"]]
 
 
 def test_a_function_that_takes_the_date_and_a_path_from_another_task_are_dated():

@@ -140,15 +140,21 @@ def test_the_backlog_is_put_in_order_when_the_argument_is_added():
     assert drain(harness) == ["4", "30"]
 
 
-def test_each_dated_folder_has_an_order_of_its_own_and_the_earlier_goes_first(tmp_path):
+@pytest.mark.parametrize("source", [{"path": "/in/{{ ds }}"}, {"path": "/in", "pattern": "{{ ds }}/*.json"}])
+def test_a_dated_source_is_refused_as_it_would_lose_sight_of_earlier_keys(source):
+    with pytest.raises(ValueError, match="watch their parent"):
+        FileRequestSensor(task_id="s", ordered=True, **source)
+
+
+def test_each_folder_has_an_order_of_its_own_and_the_earlier_goes_first(tmp_path):
     for name in "monday/1.json", "monday/2.json", "tuesday/1.json":
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("{}")
-    sensor = FileRequestSensor(task_id="s", path=f"{tmp_path}/{{{{ ds }}}}", ordered=True, max_items=1)
-    harness = SensorHarness(sensor, {"ds": "monday"})
+    sensor = FileRequestSensor(task_id="s", path=f"{tmp_path}/{{{{ params.day }}}}", ordered=True, max_items=1)
+    harness = SensorHarness(sensor, {"params": {"day": "monday"}})
     assert keys(harness.poke()) == ["1.json"]
     harness.finish()
-    harness.context["ds"] = "tuesday"
+    harness.context["params"] = {"day": "tuesday"}
     assert drain(harness) == ["2.json", "1.json"]
 
 

@@ -43,7 +43,7 @@ _SETTLED_BY = "settled_by"
 _SETTLING_MARGIN = 3
 _PAST_INTERVAL = (
     "this run is for a past interval, so it leaves new changes to the latest run. It would take the entries of its own "
-    "date if the source had a template such as {{ ds }}, unless this is a backfill of a sensor with ordered=True"
+    "date if the source had a template such as {{ ds }}"
 )
 
 

@@ -66,8 +66,7 @@ def _run_of(sensor: ChangeSensor, context: Context) -> Run:
         work_of(sensor, sensor.done_when),
         again=ti.try_number > 1,
         is_past=is_past,
-        # With ordered=True, a backfill takes nothing even of its own date, as it would apply old keys after later ones.
-        is_dated=sensor.is_dated() and not (sensor.ordered and schedule.is_backfill(dag_run)),
+        is_dated=sensor.is_dated(),
         # A watcher that has read the source without an error has already waited for batch_window.
         takes_at_once=is_past or (sensor.watch and watcher_says(sensor, context, TRIGGER_SAYS) == ""),
     )
