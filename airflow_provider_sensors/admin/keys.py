@@ -62,7 +62,7 @@ def _about_item(view: CursorView, item: Item) -> str:
         why = f"{item.shown_change}; attempt {item.failures + 1}"
     elif item.state != FOLLOWING:
         why = f"{item.why or item.shown_change}; {_next_attempt(view, item)}"
-    elif item.key in view.incomplete_keys:
+    elif (item.source, item.key) in view.incomplete_keys:
         why = f"{item.why or item.shown_change}; it waits until its newer version is complete"
     elif item.change in view.cursor.state.rules.changes or item.due:
         why = f"{item.shown_change}; it follows the run that has its key"
@@ -83,7 +83,7 @@ def _next_attempt(view: CursorView, item: Item) -> str:
 
 
 def _next_trial(view: CursorView, item: Item) -> str:
-    if item.begun or item.key in view.returning_keys:
+    if item.key in view.returning_keys:
         return "it is tried again once its files are back from quarantine_to"
     if item.is_final:
         return "it is not tried again until it changes or you retry it"

@@ -13,9 +13,8 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from airflow_provider_sensors.cursor import queue
 from airflow_provider_sensors.cursor.cursor import Cursor
-from airflow_provider_sensors.cursor.model import FINISHED, OPEN, Delivery
+from airflow_provider_sensors.cursor.model import FINISHED, OPEN, Delivery, Item
 from airflow_provider_sensors.cursor.snapshot import Snapshot
 from airflow_provider_sensors.delivery import grace_periods, verdict
 from airflow_provider_sensors.delivery.outcomes import Recorder
@@ -90,12 +89,13 @@ class CursorView:
         return grace_periods.current(self.cursor, self.now)
 
     @cached_property
-    def incomplete_keys(self) -> set[str]:
+    def incomplete_keys(self) -> set[tuple[int, str]]:
         return Snapshot.of(self.cursor).incomplete_keys
 
     @cached_property
     def returning_keys(self) -> set[str]:
-        return queue.returning(self.cursor)
+        """The keys whose files are waiting to be moved back from quarantine."""
+        return {item.key for item in self.cursor.select(Item, "state = 'clean_up' AND clean_up = 'return'")}
 
     @cached_property
     def has_partitions(self) -> bool:

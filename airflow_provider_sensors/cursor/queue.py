@@ -64,11 +64,6 @@ def ask_clean_up(cursor: Cursor, items: Iterable[Item], kind: str, now: float) -
     add(cursor, [msgspec.structs.replace(item, state=CLEAN_UP, clean_up=kind, since=now, due=now) for item in items])
 
 
-def returning(cursor: Cursor) -> set[str]:
-    """Return the keys whose files are waiting to be moved back from quarantine."""
-    return {item.key for item in cursor.select(Item, "state = 'clean_up' AND clean_up = 'return'")}
-
-
 def _short(keys: Iterable[str]) -> list[str]:
     """Return the keys as the column holds them, which cuts a long key. ``Item.key`` is always the whole key."""
     return list(map(short, keys))

@@ -205,7 +205,7 @@ CREATE TABLE items (
     postponed BIGINT NOT NULL,
     timed_out BOOLEAN NOT NULL,
     -- What the source is to do with it or has done, such as "archive", and whether the source has begun.
-    -- A quarantined item whose 'return' has begun is on its way back to the source, unedited.
+    -- A quarantined item has 'return' while its files are in `quarantine_to`.
     clean_up TEXT NOT NULL,
     begun BOOLEAN NOT NULL,
     -- A task has succeeded for it. Only then may its clean-up delete anything.

@@ -97,10 +97,10 @@ class Snapshot:
         return {name: record.problem for name, record in records.items() if record.problem is not None}
 
     @property
-    def incomplete_keys(self) -> set[str]:
-        """The keys that have an entry which is waiting for something, such as the end of its upload."""
+    def incomplete_keys(self) -> set[tuple[int, str]]:
+        """The source's id with each key that has an entry which waits for something, such as the end of its upload."""
         records = self.open if self._source.lacking_count or self._written[OPEN] else {}
-        return {record.key or name for name, record in records.items() if record.lacks}
+        return {(self._source.id, record.key or name) for name, record in records.items() if record.lacks}
 
     @cached_property
     def open(self) -> dict[str, Record]:

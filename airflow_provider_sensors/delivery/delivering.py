@@ -20,7 +20,7 @@ from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.model import OPEN, RUNNING, CursorState, Delivery, DownstreamTask, Item
 from airflow_provider_sensors.cursor.rules import Rules, recheck_after
 from airflow_provider_sensors.cursor.snapshot import Snapshot
-from airflow_provider_sensors.delivery import failures, grace_periods, history, reprocessing, requeueing
+from airflow_provider_sensors.delivery import failures, grace_periods, history, reprocessing
 from airflow_provider_sensors.delivery.batch import Describe, as_json, in_chunks
 from airflow_provider_sensors.delivery.picking import Picker
 from airflow_provider_sensors.delivery.reprocessing import Recall
@@ -80,8 +80,6 @@ def deliver(cursor: Cursor, run: Run, runs: Runs, describe: Describe, now: float
     The cursor may change even then: a trial may start, and items may be delayed or quarantined.
     """
     state, rules = cursor.state, cursor.state.rules
-    if cursor.summary.following:
-        requeueing.release_followers(cursor)
     failures.start_trial(cursor, now)
     if rules.ordered:
         order.quarantine_late(cursor, now)

@@ -167,6 +167,4 @@ def release(cursor: Cursor, quarantined: list[Item], now: float) -> None:
         else:
             item.state, item.due = WAITING, now
     cursor.update(quarantined, "id = :id AND state = 'quarantined'")
-    if moved_away := [item for item in quarantined if item.clean_up == RETURN and not item.begun]:
-        asked_already = queue.returning(cursor)
-        queue.ask_clean_up(cursor, [item for item in moved_away if item.key not in asked_already], RETURN, now)
+    queue.ask_clean_up(cursor, [item for item in quarantined if item.clean_up == RETURN], RETURN, now)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from airflow_provider_sensors.cursor.model import RETURN, Item, new_stamp
+from airflow_provider_sensors.cursor.model import QUARANTINED, Item, new_stamp
 from airflow_provider_sensors.cursor.scan import Change, Data, EntryChange
 from airflow_provider_sensors.cursor.snapshot import Snapshot
 
@@ -82,13 +82,24 @@ class Intake:
                     return
 
 
+def is_same_change(old: Item, new: Item) -> bool:
+    """
+    Say whether ``new`` only reports that the entry of ``old`` is back from ``quarantine_to``, unedited.
+
+    The source has then released ``old`` from quarantine, and has given it the fingerprint that the entry has now.
+    """
+    is_released = old.quarantined_at is not None and old.state != QUARANTINED
+    return is_released and new.entries == [EntryChange(entry.name, None, entry.after) for entry in old.entries]
+
+
 def merged(old: Item, new: Item) -> Item | None:
     """
     Return one item for an unfinished change and a later change to the same key, or None if the two cancel out.
 
-    The result has the place of ``old`` in the queue, and the run key and the attempts of ``new``. The exception is an
-    item that has been brought back unedited from ``quarantine_to``, which keeps its own run key and attempts.
+    The result has the place of ``old`` in the queue, and the run key and the attempts of ``new``.
     """
+    if is_same_change(old, new):
+        return msgspec.structs.replace(old, data=new.data)
     entries, changed_back = {entry.name: entry for entry in old.entries}, old.changed_back or new.changed_back
     for entry in new.entries:
         # A task may have acted on a removal that was delivered, so the entry's return is not merged with that removal.
@@ -104,9 +115,6 @@ def merged(old: Item, new: Item) -> Item | None:
         return None
     # For the same reason, a key whose removal was delivered counts as added when it returns.
     existed = old.existed and (old.remains or not old.delivery)
-    if old.clean_up == RETURN and old.begun:  # ``new`` is only the old item's files, back from quarantine.
-        found = {"entries": list(entries.values()), "data": new.data, "state": new.state, "due": new.since}
-        return msgspec.structs.replace(old, clean_up="", begun=False, is_final=False, **found)
     return msgspec.structs.replace(
         new,
         id=old.id,

@@ -14,14 +14,14 @@ import math
 from collections.abc import Iterator
 from itertools import takewhile
 
-from airflow_provider_sensors.cursor import order
+from airflow_provider_sensors.cursor import batches, order
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.model import DUE_LAST, FOLLOWING, QUARANTINED, Item
 from airflow_provider_sensors.cursor.rules import Rules
+from airflow_provider_sensors.cursor.snapshot import Snapshot
 from airflow_provider_sensors.delivery import grace_periods
 from airflow_provider_sensors.delivery.batch import Batch, Describe
-from airflow_provider_sensors.delivery.requeueing import busy_keys
 
 _ITEMS_AT_ONCE = 2_000
 # Each condition selects and sorts one kind of due item. ``_NEW`` is for fresh changes, and ``_FOR_NEW_CODE`` for
@@ -52,7 +52,8 @@ class Picker:
         self._cursor, self._now, self._takes_new = cursor, now, takes_new
         self._eligible = f"state = 'waiting' AND {_PRESENT}" if only_present else "state = 'waiting'"
         self._values = {"now": now, "source": cursor.source.id if cursor.source else 0}
-        self._taken, self._grace_ends = busy_keys(cursor), grace_periods.current(cursor, now)
+        self._taken, self._grace_ends = batches.all_keys_taken(cursor), grace_periods.current(cursor, now)
+        self._incomplete = Snapshot.of(cursor).incomplete_keys
         # With ``run_dag``, ``max_items`` limits the open runs, and each item in flight has one run.
         if rules.run_dag:
             rules = dataclasses.replace(rules, max_items=rules.max_items - cursor.counts().in_flight)
@@ -119,7 +120,7 @@ class Picker:
         if self.batch.full:
             return
         # The limit allows for the items that ``_offer`` will leave out, and for one more that shows the batch is full.
-        most = self._rules.capacity + len(self._taken) + len(self._grace_ends) + 1
+        most = self._rules.capacity + len(self._taken) + len(self._incomplete) + len(self._grace_ends) + 1
         sql = f"SELECT id FROM items WHERE cursor_id = :cursor AND {self._eligible} AND {condition} LIMIT :most"
         offered = takewhile(
             lambda _: not self.batch.full, self._items(self._cursor.column(sql, most=most, **self._values))
@@ -138,7 +139,8 @@ class Picker:
         Add ``item`` to the batch if it can go and there is room. Return True if it was edited to stay out instead.
         """
         longest = self._rules.max_key_length
-        if item.key in self._taken:  # The key is busy, or an item of another source has it in this batch.
+        # A key is taken if a replay has it, or if an item of another source has it.
+        if item.key in self._taken or (item.source, item.key) in self._incomplete:
             item.state = FOLLOWING
         elif ends_at := self._grace_ends.get(short(item.key)):
             item.due = ends_at

@@ -18,7 +18,8 @@ from airflow_provider_sensors.cursor.model import FOLLOWING, Item, Source
 from airflow_provider_sensors.cursor.rules import Rules
 from airflow_provider_sensors.cursor.scan import Change, Scan
 from airflow_provider_sensors.cursor.snapshot import Snapshot
-from airflow_provider_sensors.delivery.intake import Intake, merged, renamed
+from airflow_provider_sensors.delivery.intake import Intake, is_same_change, merged, renamed
+from airflow_provider_sensors.delivery.requeueing import release_followers
 
 #: The vanished entries whose removal a later scan has yet to confirm.
 _UNCONFIRMED = "state = 'vanished' AND removal IS NOT NULL"
@@ -37,8 +38,12 @@ def expire(cursor: Cursor, source: Source, forget_after: float, now: float) -> N
 
 def record(
     cursor: Cursor, source: Source, snapshot: Snapshot, scan: Scan | None, rules: Rules, run_id: str, now: float
-) -> None:
-    """Store a successful scan, and queue its changes. ``scan`` is None if the hook found the source unchanged."""
+) -> bool:
+    """
+    Store a successful scan, and queue its changes. Say whether the source has had a change of its own.
+
+    ``scan`` is None if the hook found the source unchanged.
+    """
     intake = Intake(source.id, now)
     if snapshot.changes and not snapshot.baseline:
         intake.read(snapshot)
@@ -54,11 +59,15 @@ def record(
         _take_losses(source, snapshot, intake, scan, rules, run_id, now)
     if snapshot.total_before or snapshot.has_vanished:
         intake.mark_partitions(snapshot)
-    enqueue(cursor, intake, rules.changes)
+    back_from_quarantine = enqueue(cursor, intake, rules.changes)
     snapshot.flush()
+    if scan:
+        release_followers(cursor)
     source.rescan_at = None if scan is None or scan.again_in is None else now + scan.again_in
     if scan:
         source.version, cursor.state.baseline = scan.version, False
+    has_removals = bool(snapshot.lost) and "removed" in rules.changes
+    return len(snapshot.changes) > back_from_quarantine or snapshot.has_spilled or has_removals
 
 
 def _take_losses(
@@ -102,16 +111,16 @@ def intake_of(source: Source, changes: Iterable[Change], now: float, due: float 
     return intake
 
 
-def enqueue(cursor: Cursor, intake: Intake, kinds: Collection[str]) -> None:
+def enqueue(cursor: Cursor, intake: Intake, kinds: Collection[str]) -> int:
     """
     Queue the items whose change is one of ``kinds``. A change of another kind only updates an unfinished item.
 
     A change to a key that is queued keeps that key's place, and starts again at the first attempt. A change to a key
-    that a run has is queued as ``following``.
+    that a run has is queued as ``following``. Return how many changes were only returns from ``quarantine_to``.
     """
     new, renames = intake.items, intake.renames
     if not new and not renames:
-        return
+        return 0
     earlier, taken = queue.queued(cursor, intake.source, [*new, *renames]), batches.all_keys_taken(cursor)
     for item in new.values():
         item.state = FOLLOWING if item.key in taken else item.state
@@ -129,3 +138,4 @@ def enqueue(cursor: Cursor, intake: Intake, kinds: Collection[str]) -> None:
     # A change of another kind is queued if its key is in flight, to replace the item in flight should that item fail.
     wanted = (item for key, item in new.items() if key not in earlier and (item.change in kinds or key in taken))
     queue.add(cursor, list(wanted))
+    return sum(is_same_change(old, new[key]) for key, old in earlier.items() if key in new)

@@ -3,7 +3,7 @@ Brings the queue up to date when ``outcomes.py`` records the outcomes of a deliv
 
 The queue is the items that are waiting, following or quarantined, and it has at most one item for each key of a source.
 So an unfinished item is merged with any change to its key that was found while the item was in flight. A follower is an
-item in the state ``following``, which waits until its key is no longer busy.
+item in the state ``following``, which waits for a run to finish with its key, or for its entry to be complete.
 """
 
 from __future__ import annotations
@@ -40,16 +40,12 @@ def withdraw(cursor: Cursor, finished: list[Item]) -> None:
     queue.delete(cursor, [queued for item, queued in pairs if queued and queued.stamp == item.stamp])
 
 
-def busy_keys(cursor: Cursor) -> set[str]:
-    """Return the keys that no new delivery may have, because a run has them or their entries are being written."""
-    return batches.all_keys_taken(cursor) | Snapshot.of(cursor).incomplete_keys
-
-
 def release_followers(cursor: Cursor) -> None:
-    """Move the followers whose keys are no longer busy to ``waiting``. Delete those that are no longer wanted."""
-    followers = cursor.select(Item, "state = 'following'")
-    busy = busy_keys(cursor) if followers else ()
-    if free := [item for item in followers if item.key not in busy]:
+    """Move the followers that have nothing left to wait for to ``waiting``. Delete those that are no longer wanted."""
+    if not (followers := cursor.select(Item, "state = 'following'")):
+        return
+    taken, incomplete = batches.all_keys_taken(cursor), Snapshot.of(cursor).incomplete_keys
+    if free := [item for item in followers if item.key not in taken and (item.source, item.key) not in incomplete]:
         queue.delete(cursor, [item for item in free if not _is_wanted(cursor, item)])
         sql = "UPDATE items SET state = 'waiting' WHERE cursor_id = :cursor AND id IN :ids AND state = 'following'"
         cursor.change(sql, ids=[item.id for item in free])

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from unittest import mock
 
 import pytest
@@ -16,11 +17,12 @@ from airflow_provider_sensors.runtime.poll.watcher import Watcher
 from airflow_provider_sensors.runtime.waiting.wait import Wait
 from airflow_provider_sensors.sources.files import listing
 from airflow_provider_sensors.sources.files.events import notifications, sqs
+from airflow_provider_sensors.sources.files.events.sqs import SqsQueue
 from airflow_provider_sensors.sources.files.folders.s3 import S3Folder
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.modes import MODES, Driver
 from tests.support.sources import keys
-from tests.support.stored import source_in
+from tests.support.stored import retry_quarantined, source_in
 
 HOUR = 3601
 ALL_CHANGES = {"changes": ("added", "modified", "removed")}
@@ -410,3 +412,20 @@ def test_a_set_is_not_archived_without_a_file_whose_event_is_lost(inbox):
     inbox.lose_events()
     harness.finish()
     assert changes(harness) | changes(harness, HOUR) == {"d": "modified"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_that_returns_from_quarantine_is_delivered_once_although_its_event_is_late(inbox, kind, monkeypatch):
+    sensor, options, expected = KINDS[kind]
+    inbox.put("d/a.csv", "d/a.ok")
+    harness = SensorHarness(inbox.sensor(sensor, quarantine_to=f"s3://{inbox.bucket}/bad", max_attempts=1, **options))
+    [first] = harness.poke()
+    harness.finish(failed=expected)
+    assert changes(harness) == {}
+    time.sleep(1)  # The store's times are whole seconds, and the file is to return with another.
+    retry_quarantined(harness.store)
+    with monkeypatch.context() as patch:
+        patch.setattr(SqsQueue, "receive", lambda _: ([], False))
+        assert [item["run_key"] for item in harness.poke()] == [first["run_key"]]
+    harness.finish()
+    assert changes(harness) == changes(harness, HOUR) == {}

@@ -146,8 +146,7 @@ class SourceReader:
 
     def _record(self, cursor: Cursor, source: Source, snapshot: Snapshot, scan: Scan | None) -> None:
         rules, now = self._rules, self._host.now()
-        recording.record(cursor, source, snapshot, scan, rules, self._host.run.run_id, now)
-        has_news = snapshot.changes or snapshot.has_spilled or (snapshot.lost and "removed" in rules.changes)
+        has_news = recording.record(cursor, source, snapshot, scan, rules, self._host.run.run_id, now)
         if has_news or (snapshot.baseline and snapshot.total):
             cursor.state.alerts.changed_at, cursor.state.alerts.expected_at = now, None
         self.settles_in, source.fingerprint_is = scan.settles_in if scan else None, self.hook.fingerprint_is

@@ -87,6 +87,10 @@ class Inbox(abc.ABC):
     def recall(self, records: Mapping[str, Record]) -> Mapping[str, Data]:
         """As ``ChangeHook.recall``."""
 
+    @abc.abstractmethod
+    def fingerprint_of(self, files: list[File]) -> str | None:
+        """Return the fingerprint that a scan would give to the entry which consists of ``files``."""
+
     def markers_in_use(self, leaving: set[str]) -> set[str]:
         """Name the markers that must stay when the files ``leaving`` are moved, because other files need them."""
         return set()

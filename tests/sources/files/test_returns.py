@@ -25,7 +25,7 @@ def make(tmp_path):
         (folder := tmp_path / "in").mkdir()
         options = {"path": folder, "quarantine_to": tmp_path / "aside", "max_attempts": 1, **options}
         inbox = Inbox(kind, **options)
-        inbox.path, inbox.context["ds"] = folder, "day1"
+        inbox.path, inbox.context = folder, {"ds": "day1", "code": "1"}
         return inbox
 
     return make
@@ -99,7 +99,7 @@ def test_an_edited_file_of_an_earlier_date_is_not_delivered_with_its_old_request
     (tmp_path / "aside/day1/a.json").write_text('{"v": 2}')
     retry(inbox)
     assert (inbox.poke(), inbox.quarantined) == ([], ["day1/a.json"])
-    assert "no longer watches" in overview(inbox.seen()).unmet
+    assert "no longer reads" in overview(inbox.seen()).unmet
     inbox.context["ds"] = "day1"
     assert inbox.taken("request") == {"day1/a.json": {"v": 2}}
 
@@ -115,6 +115,80 @@ def test_a_retry_of_a_file_that_is_gone_keeps_it_quarantined_and_keeps_later_key
     (tmp_path / "1.json").rename(tmp_path / "aside/1.json")
     retry_quarantined(inbox.store)
     assert (inbox.taken(), inbox.taken()) == ({"1.json": "added"}, {"2.json": "added"})
+
+
+@pytest.mark.parametrize("then", ["the date moves on", "it is overwritten", "nothing happens"])
+def test_a_returned_file_is_delivered_whatever_happens_while_it_settles(make, then):
+    inbox = make(pattern="{{ ds }}/*.csv", settle_time=10)
+    inbox.put("day1/a.csv")
+    inbox.poke()
+    inbox.advance(11)
+    [first] = inbox.poke()
+    inbox.finish(failed=["day1/a.csv"])
+    assert (inbox.poke(), names(inbox.path)) == ([], [])
+    retry(inbox)
+    assert inbox.poke() == []
+    if then == "the date moves on":
+        inbox.context["ds"] = "day2"
+    elif then == "it is overwritten":
+        inbox.put("day1/a.csv", text="newer")
+        assert inbox.poke() == []
+    inbox.advance(11)
+    [second] = inbox.poke()
+    assert (second["run_key"] == first["run_key"]) == (then != "it is overwritten")
+
+
+@pytest.mark.parametrize("resent", ["d/b.csv", "d/c.csv"])
+def test_a_retry_completes_a_set_of_which_the_vendor_has_sent_one_member(make, tmp_path, resent):
+    inbox = make(FileSetSensor, required=["a.csv", "b.csv"], marker="_SUCCESS")
+    inbox.put("d/a.csv", "d/b.csv", "d/_SUCCESS")
+    [first] = inbox.poke()
+    inbox.finish(failed=["d"])
+    inbox.poke()
+    inbox.put(resent, text="fixed")
+    assert inbox.poke() == []
+    retry(inbox)
+    [second] = inbox.poke()
+    assert [file["name"] for file in second["files"]] == sorted({"d/a.csv", "d/b.csv", resent})
+    assert (second["run_key"] != first["run_key"], (inbox.path / resent).read_text()) == (True, "fixed")
+    assert overview(inbox.seen()).unmet is None
+
+
+def test_an_unedited_set_keeps_its_run_key(make):
+    inbox = make(FileSetSensor, marker="_SUCCESS")
+    inbox.put("d/a.csv", "d/b.csv", "d/_SUCCESS")
+    [first] = inbox.poke()
+    inbox.finish(failed=["d"])
+    assert (inbox.poke(), names(inbox.path)) == ([], [])
+    retry(inbox)
+    assert (inbox.taken("run_key"), inbox.poke()) == ({"d": first["run_key"]}, [])
+
+
+def test_a_return_is_no_change_for_expect_every(make):
+    quarantine(inbox := make(expect_every=3_600), "a.json")
+    inbox.advance(4_000)
+    inbox.poke()
+    retry(inbox)
+    assert inbox.taken() == {"a.json": "added"}
+    inbox.poke()
+    assert "overdue" in inbox.reason
+
+
+def test_a_retry_and_new_code_bring_a_file_of_an_earlier_date_back_once(make):
+    quarantine(inbox := make(pattern="{{ ds }}/*.json", code_version="{{ code }}"), "day1/a.json")
+    retry(inbox)
+    inbox.context |= {"ds": "day2", "code": "2"}
+    assert (inbox.taken(), inbox.taken(), inbox.quarantined) == ({"day1/a.json": "added"}, {}, [])
+
+
+def test_another_dates_unfinished_upload_holds_no_item(make, tmp_path):
+    inbox = make(**DATED["path"](tmp_path / "in"), marker="{name}.ok", max_attempts=5)
+    inbox.put("day1/a.json", "day1/a.json.ok", "day2/a.json", text="{}")
+    inbox.poke()
+    inbox.finish(failed=["a.json"])
+    inbox.context["ds"] = "day2"
+    inbox.advance(3_600)
+    assert inbox.taken("path") == {"a.json": f"{inbox.path}/day1/a.json"}
 
 
 def test_two_retries_bring_a_file_back_once(make):

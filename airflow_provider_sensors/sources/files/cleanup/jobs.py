@@ -56,6 +56,8 @@ class DeliveredUpload(msgspec.Struct, array_like=True):
     retried: bool = False
     #: For files in quarantine, the folder that they came from. It is "" if an earlier release moved them.
     original_root: str = ""
+    #: The files that return from quarantine are not those that the item had, because some were edited or are missing.
+    is_edited: bool = False
 
     @classmethod
     def of(cls, item: Item) -> DeliveredUpload:
@@ -82,13 +84,16 @@ class Job:
         self.is_rejected = item.entries[-1].before is item.entries[-1].after is None
         self.state, self.problem = "done", ""
         #: The job's files and markers as listed just before the move. It is empty if they were not listed again.
+        #: After a RETURN job, it has the files that are back, if the sensor watches their names.
         self.listed: list[File] = []
+        #: After a RETURN job, the fingerprint of the files in ``listed``. None if they cannot be read.
+        self.fingerprint: str | None = None
 
     @property
     def quarantined(self) -> Item | None:
         """The item that this clean-up is a copy of, if that item is still quarantined."""
         other = self.other
-        return other if other and other.state == QUARANTINED and other.stamp == self.item.stamp else None
+        return other if other and other.state == QUARANTINED and other.entries == self.item.entries else None
 
     def is_for(self, record: Record | None) -> bool:
         """Say whether ``record`` is of the version that this job is to move."""
@@ -171,11 +176,6 @@ class Mover:
             return self._folder(job.upload.original_root)
         return self._targets[job.kind]
 
-    def returns_in_sight(self, job: Job) -> bool:
-        """Say whether a scan will find the files of a RETURN job. A dated path or pattern may have moved on."""
-        names = (job.upload.original_names.get(name, name) for name in job.upload.files)
-        return self._target(job) is self._inbox.storage and any(map(self._inbox.takes, names))
-
     def may_move(self, job: Job) -> bool:
         """Say whether the job's files have a folder to go to, or may be deleted because a task succeeded for them."""
         may_delete = job.kind == ARCHIVE and job.item.succeeded and self._inbox.hook.delete_when_done
@@ -188,11 +188,11 @@ class Mover:
             return True
         return len(moves.versions(origin, upload.files)) < len(upload.files)
 
-    def take_as_they_are(self, job: Job) -> bool:
-        """Update a RETURN job to the files now in quarantine. Say whether nobody has edited or deleted any of them."""
+    def take_as_they_are(self, job: Job) -> None:
+        """Update a RETURN job to the files now in quarantine, which someone may have fixed or deleted."""
         upload, origin, as_moved = job.upload, self._origin(job), job.upload.files
         upload.files, upload.markers = moves.versions(origin, upload.files), moves.versions(origin, upload.markers)
-        return len(_not_rewritten(as_moved, upload.files)) == len(as_moved)
+        upload.is_edited |= len(_not_rewritten(as_moved, upload.files)) < len(as_moved)
 
     def move(self, jobs: list[Job], deadline: float) -> None:
         """
@@ -216,6 +216,10 @@ class Mover:
 
     def _move_group(self, jobs: list[Job], kind: str, origin: Storage, target: Storage | None, deadline: float) -> None:
         _transfer({job: job.upload.files for job in jobs}, origin, target, deadline - time.monotonic())
+        for job in jobs if kind == RETURN else ():
+            # Where a newer upload has one member's name, the other members return to complete its set.
+            if job.state == "taken" and job.upload.has_moved_a_file:
+                job.state, job.upload.is_edited = "done", True
         # Markers go last, so that a marker in the archive shows that all of its files are there. If a job's files stay,
         # as for a newer upload, its markers stay too, unless a crash has left them under a hidden name.
         markers = {job: moves.hidden(origin, job.upload.markers) for job in jobs if job.state in ("changed", "taken")}
@@ -234,6 +238,16 @@ class Mover:
         elif kind == RETURN:
             reasons = (moves.reason_file(name) for job in jobs for name in job.upload.files)
             moves.move(origin, moves.versions(origin, reasons), None)
+            if jobs and target is self._inbox.storage:
+                self._take_fingerprints(jobs)
+
+    def _take_fingerprints(self, jobs: list[Job]) -> None:
+        """List the files that have returned, and note their fingerprints, which a move usually changes."""
+        listed = self._inbox.list_all().files
+        for job in jobs:
+            names = (job.upload.left.get(name) for name in job.upload.files)
+            job.listed = [listed[name] for name in names if name in listed]
+            job.fingerprint = self._inbox.fingerprint_of(job.listed) if job.listed else None
 
 
 def _transfer(files_of: dict[Job, Versions], origin: Storage, target: Storage | None, seconds: float) -> None:

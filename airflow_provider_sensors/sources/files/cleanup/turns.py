@@ -169,7 +169,7 @@ class _Turn:
         """
         try:
             if job.kind == RETURN and not job.item.begun:
-                returns.begin(self._cursor, job, is_unedited=self._mover.take_as_they_are(job))
+                self._mover.take_as_they_are(job)
             elif plan is not Plan.MOVE and job.item.begun and self._mover.has_started(job):
                 plan = Plan.MOVE
         except store_errors() as error:
@@ -215,7 +215,7 @@ class _Turn:
             if job.state == "done" and job.kind == QUARANTINE and job.upload.original_names:
                 returns.note_moved_away(self._cursor, job, self._now)
             if job.kind == RETURN:
-                returns.end(self._cursor, job, self._mover.returns_in_sight(job), self._now)
+                returns.end(self._cursor, job, self._now)
             return True
         return False
 

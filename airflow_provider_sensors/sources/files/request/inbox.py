@@ -122,6 +122,10 @@ class RequestInbox(Inbox):
                 found[file.name] = self.data(file, reading.request)
         return found
 
+    def fingerprint_of(self, files: list[File]) -> str | None:
+        [reading] = self.reader.read(files)
+        return reading.fingerprint
+
     def markers_in_use(self, leaving: set[str]) -> set[str]:
         """Name the markers that other files still need. For example, ``a.csv`` and ``a.json`` share ``{stem}.ok``."""
         if "{stem}" not in (self.hook.marker or ""):

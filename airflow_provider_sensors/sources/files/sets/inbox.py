@@ -18,7 +18,7 @@ from airflow_provider_sensors.common.partitions import UnusableKey
 from airflow_provider_sensors.cursor.scan import Data, Record, Scan
 from airflow_provider_sensors.cursor.snapshot import Snapshot
 from airflow_provider_sensors.sources.files.inbox import EntryFiles, Inbox, are_few
-from airflow_provider_sensors.sources.files.listing import Listing, digest
+from airflow_provider_sensors.sources.files.listing import File, Listing, digest
 from airflow_provider_sensors.sources.files.patterns import Pattern, texts_of
 from airflow_provider_sensors.sources.files.set_hook import FileSetHook
 from airflow_provider_sensors.sources.files.sets.scan import FileSet, SetNote, SetScan
@@ -103,6 +103,9 @@ class SetInbox(Inbox):
     def recall(self, records: Mapping[str, Record]) -> Mapping[str, Data]:
         sets = self._unchanged_sets(records)
         return {key: self.data(found) for key, found in sets.items() if not self.missing_from(found, SetNote())}
+
+    def fingerprint_of(self, files: list[File]) -> str:
+        return FileSet(files).fingerprint
 
     def missing_from(self, found: FileSet, delivered: SetNote) -> str:
         """

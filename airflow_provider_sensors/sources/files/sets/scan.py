@@ -64,6 +64,10 @@ class FileSet(msgspec.Struct):
     def members(self) -> frozenset[int]:
         return frozenset(file.stamp for file in self.files)
 
+    @property
+    def fingerprint(self) -> str:
+        return f"{digest(sorted(self.members)):016x}"
+
     def names(self) -> frozenset[int]:
         return frozenset(name_hash(file.name) for file in self.files)
 
@@ -169,7 +173,7 @@ class SetScan:
             return
         if delivered and delivered is not record:  # It was deleted and has been written anew.
             snapshot.take_vanished(key)
-        record = self._record(key, f"{digest(sorted(found.members)):016x}", found.note(marks))
+        record = self._record(key, found.fingerprint, found.note(marks))
         snapshot.put(key, record, self._inbox.data(found), deliver=not is_regrouped)
 
     def _settle(self, found: FileSet, record: Record, note: SetNote, now: float) -> str:
