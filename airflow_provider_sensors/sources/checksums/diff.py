@@ -87,4 +87,4 @@ def _checksum_and_note(entries: Entries, name: str, old: Record | None) -> tuple
     checksum = entries.checksums.get(name)
     if old and (not checksum or (old.note and checksum.encode() in old.note.split(b"\0"))):
         return old.fingerprint, old.note
-    return checksum, "\0".join(entries.weaker.get(name, ())).encode() or None
+    return checksum, "\0".join(entries.weaker(name)).encode() or None

@@ -119,8 +119,6 @@ def from_cells(names: list[Any], cells: list[Any]) -> Columns:
     for name, cell in zip(names, cells, strict=True):
         if type(cell) in (str, int, NoneType):
             value = value_of(str(cell))  # The text "None" means that there is no checksum yet.
-        elif isinstance(cell, UnusualValue):
-            value = cell
         else:
             value = UnusualValue(problem="what stands in the place of its checksum is not one")
         if name == "" or type(name) not in (str, int):
@@ -144,14 +142,6 @@ def among_digests(cell: object) -> object:
 
 def checksum_in(value: Value) -> str:
     return value if isinstance(value, str) else value.checksum
-
-
-def with_weaker(cell: str, others: list[str]) -> UnusualValue:
-    """Return the value of a table's cell, with the checksums in the row's ``others`` as its weaker checksums."""
-    value, *values = map(value_of, [cell, *others])
-    # A checksum of the same length is left out. An ETag may be a new MD5 that its own column will show only later.
-    weaker = tuple(other for other in map(checksum_in, values) if len(other) != len(checksum_in(value)))
-    return UnusualValue(value, weaker=weaker) if isinstance(value, str) else value._replace(weaker=weaker)
 
 
 def strongest(values: list[Value]) -> UnusualValue:
@@ -180,9 +170,12 @@ class Entries:
     The entries of a manifest, from the name and the value on each of its lines. There must be at least one line.
 
     ``name in entries`` says whether the manifest lists the name, even without a usable checksum.
+
+    :param weaker_cells: For a table with several columns of checksums, each row's cells in the weaker columns.
     """
 
-    def __init__(self, names: list[str], values: list[Value]) -> None:
+    def __init__(self, names: list[str], values: list[Value], weaker_cells: dict[str, list[str]]) -> None:
+        self._weaker_cells = weaker_cells
         all_names = "\n".join(names)  # One search of all names is much faster than a test of each.
         if "./" in all_names or ".\\" in all_names:
             names = [name[2:] if name[:2] in ("./", ".\\") and name[2:] else name for name in names]
@@ -198,7 +191,7 @@ class Entries:
         #: Why each rejected name is rejected.
         self.problems: dict[str, str] = {}
         #: The other checksums of each unusual name.
-        self.weaker: dict[str, tuple[str, ...]] = {}
+        self._weaker: dict[str, tuple[str, ...]] = {}
         #: All the values of each name that is listed several times, has no checksum yet or has an ``UnusualValue``.
         self.unusual: dict[str, list[Value]] = {}
         if len(self.checksums) < len(names) or not all(values) or UnusualValue in set(map(type, values)):
@@ -207,7 +200,7 @@ class Entries:
                 if counts[name] > 1 or not value or isinstance(value, UnusualValue):
                     self.unusual.setdefault(name, []).append(value)
         for name, its_values in self.unusual.items():
-            self.checksums[name], _, problem, self.weaker[name] = strongest(its_values)
+            self.checksums[name], _, problem, self._weaker[name] = strongest(its_values)
             if not self.checksums[name]:
                 self.withhold(name, problem)
 
@@ -216,6 +209,14 @@ class Entries:
 
     def lists_any(self, names: list[str]) -> bool:
         return any(name in self for name in names)
+
+    def weaker(self, name: str) -> tuple[str, ...]:
+        """Return the checksums that ``name`` has beside its strongest, on its lines or in its other columns."""
+        if name not in self._weaker_cells or name not in self.checksums:
+            return self._weaker.get(name, ())
+        # A cell of the same length is left out. An ETag may be a new MD5 that its own column will show only later.
+        in_columns = (checksum_in(value_of(cell)) for cell in self._weaker_cells[name])
+        return tuple(each for each in in_columns if len(each) not in (0, len(self.checksums[name])))
 
     def withhold(self, name: str, problem: str) -> None:
         """Leave ``name`` listed but without a checksum. With a ``problem``, reject it too."""

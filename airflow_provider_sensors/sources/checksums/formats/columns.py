@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from statistics import mode
 
@@ -27,7 +27,6 @@ from airflow_provider_sensors.sources.checksums.entries import (
     is_checksum,
     is_plain_hex,
     value_of,
-    with_weaker,
 )
 from airflow_provider_sensors.sources.checksums.formats import limits
 from airflow_provider_sensors.sources.checksums.formats.lines import refusal
@@ -65,6 +64,8 @@ class Fields:
     checksum: str | None
     #: The heading that had the names last time, or "". ``Layout`` replaces it with the heading that it chooses.
     name_heading: str
+    #: If a table has several columns of checksums, ``Layout`` stores here each row's cells in the weaker columns.
+    weaker_cells: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Layout:
@@ -79,6 +80,7 @@ class Layout:
     """
 
     def __init__(self, header: Row, sample: list[Row], fields: Fields) -> None:
+        self._fields = fields
         self._header = header or [f"column {number + 1}" for number in range(mode(map(len, sample)))]
         limits.require_at_most(limits.MAX_COLUMNS, len(self._header), "columns")
         columns = islice(zip_longest(self._header, *sample, fillvalue=""), len(self._header))
@@ -155,11 +157,7 @@ class Layout:
         return next(filter(None, guesses), others)
 
     def read(self, rows: Iterable[Row]) -> tuple[list[str], list[object]]:
-        """
-        Return the name in each row, and the row's cell from the strongest column of checksums that is filled.
-
-        If the table has several columns of checksums, an ``UnusualValue`` with the weaker ones stands for the cell.
-        """
+        """Return the name in each row, and the row's cell from the strongest column of checksums that is filled."""
         (best, *weaker), width = self.sums, len(self._header)
         # If at least half of a column's cells are digests, other text in it is not a checksum.
         holds_digests = best in self._holding(f"^{CHECKSUM}$", (len(self._cells.get(best, ())) - 1) / 2)
@@ -168,22 +166,18 @@ class Layout:
         expected = self.sums + self._holding(DIGEST, self._half)
         names: list[str] = []
         cells: list[object] = []
-        cell: object
         for row in rows:
             if len(row) == width and is_plain_hex(row[best]):
-                name, cell, padded = row[self.name], row[best], row
+                names.append(row[self.name])
+                cells.append(row[best])
+                if weaker:
+                    self._fields.weaker_cells[row[self.name].removeprefix("./")] = [row[i] for i in weaker]
             elif (stripped := [cell.strip() for cell in row]) != self._header:  # A header may be repeated.
                 padded = stripped + [""] * width
                 cell = next(filter(value_of, (padded[i] for i in self.sums)), "")
                 self._require_in_place(stripped, cell, expected)
-                name = row[self.name] if self.name < len(row) else ""
-                cell = among_digests(cell) if holds_digests and cell == padded[best] else cell
-            else:
-                continue
-            if weaker and cell and name.strip():
-                cell = with_weaker(str(cell), [padded[i] for i in weaker])
-            names.append(name)
-            cells.append(cell)
+                names.append(row[self.name] if self.name < len(row) else "")
+                cells.append(among_digests(cell) if holds_digests and cell == padded[best] else cell)
         return names, cells
 
     def _require_in_place(self, row: Row, checksum: str, expected: list[int]) -> None:

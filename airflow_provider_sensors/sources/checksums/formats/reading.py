@@ -83,7 +83,7 @@ def read(body: bytes, hook: ChecksumHook, known_form: str, known_names: list[str
 
 def _read_json(text: str, hook: ChecksumHook, heading: str = "") -> Manifest:
     fields = Fields(hook.name_field, hook.checksum_field, heading)
-    entries = Entries(*read_json(text, hook.records, fields))
+    entries = Entries(*read_json(text, hook.records, fields), fields.weaker_cells)
     return Manifest("json", entries, [], fields.name_heading)
 
 
@@ -102,7 +102,7 @@ def _read_text(text: str, hook: ChecksumHook, form: str | None, heading: str = "
     if form == "bare":
         names = [re.sub(_CHECKSUM_SUFFIX, "", hook.file_name) or "-"] * len(names)
     open_end = [] if text.endswith("\n") else ["", *text.rsplit("\n", 2)][-2:]
-    return Manifest(form, Entries(names, values), open_end, fields.name_heading)
+    return Manifest(form, Entries(names, values, fields.weaker_cells), open_end, fields.name_heading)
 
 
 def _form_and_columns(text: str, top: str, hook: ChecksumHook, form: str | None, fields: Fields) -> tuple[str, Columns]:
