@@ -59,13 +59,22 @@ class Branches:
         :param followed: The tasks that a branch chose, or None for a short-circuit.
         """
         if self._takers_from([left_out.task_id]):  # A taker was skipped, so a taker on the chosen path must have run.
-            return any(self._run.states[each] & {"success", "failed"} for each in self._takers_from(followed or ()))
+            return any(map(self._had_items, self._takers_from(followed or ())))
         if self._takers & self._lineage[decider.task_id]:  # The items had been processed before the decision.
             # A short-circuit that does not take the items may be waiting for something else, so it finishes nothing.
             return decider.takes_items or followed is not None
         # No taker comes before the decider or after ``left_out``. A branch has still made a choice if it took the
         # items, or if it followed a task that the delivery lists.
         return any(decider.takes_items or each in self._run.steps for each in followed or ())
+
+    def _had_items(self, taker: str) -> bool:
+        """Say whether a taker has run on the items. A join that takes only the results of skipped tasks has not."""
+        upstream = self._run.steps[taker].upstream
+        return bool(self._run.states[taker] & {"success", "failed"}) and (
+            self._run.delivery.task_id in upstream
+            or any(self._had_items(each) for each in upstream if each in self._takers)
+            or self._takers.isdisjoint(upstream)  # It takes the result of a decider.
+        )
 
     def _takers_from(self, task_ids: Sequence[str]) -> list[str]:
         """Name the tasks that process the items, among ``task_ids`` and after them."""

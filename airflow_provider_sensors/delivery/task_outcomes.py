@@ -127,8 +127,8 @@ class TaskOutcomes:
         if step.needs_all or len(skips) == len(step.upstream):
             return skip
         # ``step`` has another trigger rule, and some of its upstream tasks could have let it run. So its skip is
-        # explained only if the item itself was skipped, in every upstream task that the delivery lists.
-        return skip if all(passed_on) and skip.kind == SKIPPED else None
+        # explained only if the item itself was skipped or dropped, in every upstream task that the delivery lists.
+        return skip if all(passed_on) and (skip.kind == SKIPPED or skip.dropped) else None
 
     def _passed_on(self, earlier: DownstreamTask, step: DownstreamTask, instance: int, index: int) -> Outcome | None:
         """Return an explained skip of ``earlier`` that also explains the skip of one instance of ``step``."""

@@ -367,3 +367,27 @@ def test_only_what_its_last_task_recorded_speaks_for_a_run_whose_tasks_were_dele
     assert judged(delivery, cleaned) == "uu"
     delivery.recorded = ["succeeded", "failed"]
     assert judged(delivery, cleaned) == "du"
+
+
+@pytest.mark.parametrize("takes", ["the skipped task's results", "the items too"])
+def test_a_join_that_has_only_the_results_of_a_skipped_task_finishes_nothing(takes):
+    def shape(items):
+        loaded, closed = step("load").expand(x=items), EmptyOperator(task_id="closed")
+        items >> step("is_open", task.branch)() >> [loaded, closed]
+        arguments = [loaded, items] if takes == "the items too" else [loaded]
+        closed >> step("report", trigger_rule="none_failed_min_one_success")(*arguments)
+
+    given = Given(is_open={"followed": ["closed"]}, closed=OK, load=SKIP, report=OK)
+    expected = "succeeded" if takes == "the items too" else "unfinished"
+    assert [each.kind for each in outcomes_of(delivery_of(shape), given)] == [expected] * 2
+
+
+def test_an_item_that_a_chain_has_dropped_is_done_although_its_join_with_another_sensor_is_skipped():
+    def shape(items):
+        other = ChangeSensor(task_id="o", hook=DictHook.of({})).output
+        loads = [step("load").expand(x=step("parse").expand(x=items)), step("load_other").expand(x=other)]
+        loads >> step("report", trigger_rule="none_failed_min_one_success")()
+
+    given = Given(parse=[OK, OK], load=SKIP, report=SKIP)
+    given.xcom = lambda *_: None
+    assert [each.kind for each in outcomes_of(delivery_of(shape), given)] == ["succeeded"] * 2
