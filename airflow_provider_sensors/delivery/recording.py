@@ -64,8 +64,8 @@ def record(
     if scan:
         release_followers(cursor)
     source.rescan_at = None if scan is None or scan.again_in is None else now + scan.again_in
-    if scan:
-        source.version, cursor.state.baseline = scan.version, False
+    source.version = scan.version if scan else source.version
+    cursor.state.baseline = False  # A source that has nothing to give yet has an empty baseline.
     has_removals = bool(snapshot.lost) and "removed" in rules.changes
     return len(snapshot.changes) > back_from_quarantine or snapshot.has_spilled or has_removals
 

@@ -7,9 +7,11 @@ from airflow.sdk import task
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
 from airflow_provider_sensors import Changes, ConfigurationError, Entry, PassingFault
+from airflow_provider_sensors.testing import SensorHarness
 from tests.support.modes import Driver
 from tests.support.pixi_sensors import real_pixi  # noqa: F401
 from tests.support.sources import keys, write_json
+from tests.support.stored import source_in
 
 
 @pytest.fixture
@@ -98,3 +100,19 @@ def test_the_triggerer_has_the_same_dates_as_the_worker(driver):
     with pytest.raises(AirflowSensorTimeout):
         driver.run(make, context=context)
     assert driver.worker_starts == 3
+
+
+def test_the_worker_goes_on_from_where_the_triggerer_has_read_to(driver, sensor, tmp_path):
+    write_json(path := tmp_path / "journal", [["", ""]] * 20 + [["a", "1"]])
+    assert keys(driver.run(sensor(journal, str(path)))) == ["a"]
+    assert driver.worker_starts == 2
+
+
+def test_a_watcher_has_the_first_position_stored_although_nothing_has_changed():
+    def from_the_end(position):
+        return Changes({}, 5)
+
+    hook = task.change_sensor(from_the_end, task_id="s")().operator.source_hook
+    harness = SensorHarness(task.change_sensor(from_the_end, task_id="s")().operator)
+    assert (hook.changed(None), harness.poke()) == (True, [])
+    assert not hook.changed(source_in(harness.store).version)

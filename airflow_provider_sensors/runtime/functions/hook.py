@@ -109,10 +109,20 @@ class BaseFunctionHook(ChangeHook):
     def changed(self, version: str | None) -> bool:
         if (changes := self._changes_since(self._ahead.get(version, version))) is None:
             return super().changed(version)
-        if changes.present or changes.gone:
+        # The first position must be stored, as the function may start at whatever is the end of its source.
+        if changes.present or changes.gone or version is None:
             return changes.version != version
         self._ahead = {version: changes.version}  # Only the position has moved, which is not worth a worker.
         return False
+
+    def seen(self, snapshot: Snapshot) -> str | None:
+        """Tell the worker how far the triggerer has read, so that it need not go through the empty answers again."""
+        ahead = self._ahead.get(snapshot.version)
+        return ahead and json.dumps([snapshot.version, ahead])
+
+    def scan_seen(self, snapshot: Snapshot, seen: str) -> Scan | None:
+        since, ahead = json.loads(seen)
+        return Scan(ahead) if since == snapshot.version else None
 
     def recall(self, records: Mapping[str, Record]) -> Mapping[str, Data]:
         if self._listing is not None:

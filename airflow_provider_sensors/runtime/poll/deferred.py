@@ -169,7 +169,7 @@ class DeferredChangeCheck(Check):
 
     def source_changed(self) -> str | None:
         source = self.cursor.source
-        if source is None or source.version is None:
+        if source is None or (source.version is None and self.cursor.state.baseline):
             return "the source has not been read yet"
         if not self.hook.changed(source.version):
             return None

@@ -4,6 +4,7 @@ import pytest
 
 from airflow_provider_sensors import ConfigurationError, LogStatusHook, PassingFault, StatusChangeSensor
 from airflow_provider_sensors.sources.statuses import table
+from airflow_provider_sensors.sources.statuses.hook import NOT_YET
 from tests.support.statuses import Source, append, delivered, following, waiting
 
 ALL = ("added", "modified", "removed")
@@ -248,3 +249,8 @@ def test_a_pattern_that_matches_nothing_in_a_log_is_pointed_out(tmp_path, word):
     harness = following(LogStatusHook(path=log, pattern=rf"{word} (?P<status>\w+)"))
     delivered(harness)
     assert ("pattern matches no line" in harness.reason) == (word == "job")
+
+
+def test_a_baseline_of_a_source_with_no_status_yet_is_empty():
+    reads = [NOT_YET, {"a": "done"}]
+    assert steps(reads, target_status="done", first_run="baseline") == [{}, {"a": (None, "done")}]
