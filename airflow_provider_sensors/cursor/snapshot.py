@@ -16,13 +16,14 @@ from functools import cached_property
 from itertools import chain, filterfalse
 from typing import Any
 
+import msgspec
 import xxhash
 
 from airflow_provider_sensors.cursor import entries
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.entries import OPEN, STEADY, VANISHED
-from airflow_provider_sensors.cursor.model import Source
+from airflow_provider_sensors.cursor.model import Item, Source
 from airflow_provider_sensors.cursor.scan import Change, Data, Record
 
 
@@ -264,6 +265,15 @@ class Snapshot:
         self._cursor.change(sql, source=self._source.id, name=name)
         if content is not None:
             self._cursor.insert_rows("saved", ("source", "name", "content"), [(self._source.id, name, content)])
+
+    def edit_items(self, edit: Callable[[str, dict[str, Any]], dict[str, Any]]) -> None:
+        """Replace the data of each unfinished item whose entry is present with ``edit(key, data)``."""
+        items = self._cursor.select(Item, "source = :source AND state <> 'clean_up'", source=self._source.id)
+        self.prefetch(item.key for item in items)
+        present = [item for item in items if item.remains and self.get(item.key)]
+        for item in present:
+            item.data = msgspec.json.encode(edit(item.key, msgspec.json.decode(item.data)))
+        self._cursor.update(present)
 
     def _replace(self, name: str, old: Record | None, record: Record | None) -> None:
         # A record with no fingerprint, problem or wait says nothing, so it is not stored.

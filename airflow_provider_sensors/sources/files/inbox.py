@@ -91,6 +91,10 @@ class Inbox(abc.ABC):
     def fingerprint_of(self, files: list[File]) -> str | None:
         """Return the fingerprint that a scan would give to the entry which consists of ``files``."""
 
+    @abc.abstractmethod
+    def with_present_paths(self, key: str, data: dict[str, Any]) -> dict[str, Any]:
+        """Return an item's data with the paths that its files have in this folder."""
+
     def markers_in_use(self, leaving: set[str]) -> set[str]:
         """Name the markers that must stay when the files ``leaving`` are moved, because other files need them."""
         return set()
@@ -115,6 +119,10 @@ class Inbox(abc.ABC):
         last = Version.parse(snapshot.version)
         is_same = listing.covers is None and listing.checksum == last.checksum and self.has_arguments_of(last)
         scan = None if is_same and not self.has_pending(last, snapshot) else self.scan(snapshot, listing)
+        # If the folder has moved and is still the same source, its unfinished items must name the new place.
+        if scan and (folder := self.storage.url.encode()) != snapshot.load("folder"):
+            snapshot.save("folder", folder)
+            snapshot.edit_items(self.with_present_paths)
         if not listing.files and listing.covers is None:
             scan = scan or Scan(str(last))
             earlier = max(self.destinations.earlier_subfolders, default="")
@@ -141,7 +149,8 @@ class Inbox(abc.ABC):
         # The checksum includes the files in earlier archives. Only the snapshot names those folders, and the triggerer
         # must arrive at the same checksum without a snapshot.
         listing.checksum = sum(map(attrgetter("stamp"), listing.files.values()))
-        listing.checksum += digest(sorted(listing.unreadable.items()), self.pattern.digest, listing.has_marks)
+        watched = self.storage.url, self.pattern.digest
+        listing.checksum += digest(sorted(listing.unreadable.items()), watched, listing.has_marks)
         self.listing_seconds = time.monotonic() - started
         return self._without_destinations(listing, snapshot)
 

@@ -513,3 +513,23 @@ class TestWithoutAScan:
             assert inbox.taken() == {"a.csv": "added"}
             self.clean_up(inbox)
             assert names(inbox.path) == []
+
+
+@pytest.mark.parametrize("kind", [FileRequestSensor, FileSetSensor])
+def test_unfinished_items_follow_a_folder_that_has_moved(make, tmp_path, kind):
+    options = {"source_id": "inbox", "max_items": 1, "changes": ["added", "modified"]}
+    inbox = make(kind, **options)
+    inbox.put("a/1", "b/1", "c/1")
+    [running] = keys(inbox.poke())
+    (tmp_path / "in").rename(tmp_path / "new")
+    (tmp_path / "in").mkdir()
+    (tmp_path / "new/c").rename(tmp_path / "in/c")
+    inbox.sensor = make(kind, path=tmp_path / "new", **options).sensor
+    inbox.finish(failed=[running])
+    paths = []
+    for _ in range(3):
+        inbox.advance(3_600)
+        [item] = inbox.poke()
+        paths.append(item.get("files", [item])[0]["path"])
+        inbox.finish()
+    assert sorted(paths) == [f"{tmp_path}/{name}" for name in ("in/c/1", "new/a/1", "new/b/1")]

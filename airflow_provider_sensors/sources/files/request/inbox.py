@@ -73,6 +73,9 @@ class RequestInbox(Inbox):
         """Return what is stored with a file's item: its fields, and what a clean-up needs."""
         return self.with_upload(self.fields(file.name, request), *_with_marker(file))
 
+    def with_present_paths(self, key: str, data: dict[str, Any]) -> dict[str, Any]:
+        return data | self.fields(key, data.get("request"))
+
     def list_changed(self, snapshot: Snapshot, names: set[str]) -> Listing | None:
         waiting = {name: each.marker for name, record in snapshot.open.items() if (each := Note.of(record).recheck)}
         # A file that waits for its marker needs no check until an event names that marker.

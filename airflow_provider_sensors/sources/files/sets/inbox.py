@@ -141,6 +141,9 @@ class SetInbox(Inbox):
         ]
         return self.with_upload({"files": files}, found.files, found.markers)
 
+    def with_present_paths(self, key: str, data: dict[str, Any]) -> dict[str, Any]:
+        return data | {"files": [file | {"path": self.storage.prefix + file["name"]} for file in data["files"]]}
+
 
 def _stored_prefixes(records: Iterable[Record | None]) -> set[str]:
     return {prefix for record in records for prefix in SetNote.of(record).prefixes}
