@@ -33,6 +33,9 @@ ASKED, NEW_CODE = "asked", "new_code"
 #: The ``due`` of an item that delivers an unchanged entry to a new ``code_version``. The item is due at once, but goes
 #: after the new changes, whose ``due`` is 0.
 DUE_LAST = 1
+#: The fingerprint of an entry that could not be read for a new ``code_version``. The next scan that sees the entry
+#: then finds a change.
+MISSED = "missed"
 # The kinds of clean-up. The source archives or deletes a finished item's files, moves a quarantined item's files to
 # ``quarantine_to``, or moves them back from there.
 ARCHIVE, QUARANTINE, RETURN = "archive", "quarantine", "return"

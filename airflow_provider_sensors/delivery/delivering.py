@@ -208,7 +208,7 @@ def replay(
 
     Return None if the cursor has not kept the content of any item, and the source no longer has that content either.
     """
-    items = batches.items_of(cursor, delivery)
+    items = whole_batch = batches.items_of(cursor, delivery)
     if any(item.data == batches.NOT_KEPT for item in items):
         items = _read_again(cursor, delivery, items, recall)
     if not items:
@@ -219,7 +219,8 @@ def replay(
     # can only have run on this very batch, so its state still counts. A per-item step is the exception, because its
     # records were cleared with the sensor's XComs.
     doubted = [s for s in run.work if s.task_id in delivery.leftover or s.per_item or not (s.mapped or s.needs_all)]
-    delivery.leftover = _have_run(run, runs, doubted)
+    # In a batch that has lost items, the others have new map indexes, so no earlier state is known to be theirs.
+    delivery.leftover = _have_run(run, runs, doubted if len(items) == len(whole_batch) else run.work)
     values = [as_json(item, describe) for item in items]
     return HandOver(delivery, items, in_chunks(values, delivery.chunks))
 

@@ -14,7 +14,7 @@ import msgspec
 
 from airflow_provider_sensors.cursor import batches, entries, queue
 from airflow_provider_sensors.cursor.cursor import Cursor
-from airflow_provider_sensors.cursor.model import FOLLOWING, Item, Source
+from airflow_provider_sensors.cursor.model import FOLLOWING, MISSED, Item, Source
 from airflow_provider_sensors.cursor.rules import Rules
 from airflow_provider_sensors.cursor.scan import Change, Scan
 from airflow_provider_sensors.cursor.snapshot import Snapshot
@@ -136,6 +136,11 @@ def enqueue(cursor: Cursor, intake: Intake, kinds: Collection[str]) -> int:
     cursor.update(updated)
     queue.delete(cursor, dropped)
     # A change of another kind is queued if its key is in flight, to replace the item in flight should that item fail.
-    wanted = (item for key, item in new.items() if key not in earlier and (item.change in kinds or key in taken))
-    queue.add(cursor, list(wanted))
+    fresh = (item for key, item in new.items() if key not in earlier)
+    queue.add(cursor, [item for item in fresh if item.change in kinds or item.key in taken or _was_missed(item)])
     return sum(is_same_change(old, new[key]) for key, old in earlier.items() if key in new)
+
+
+def _was_missed(item: Item) -> bool:
+    """Say whether ``item`` is only a late delivery to a new ``code_version``, which does not depend on ``changes``."""
+    return item.remains and item.entries[0].before == MISSED

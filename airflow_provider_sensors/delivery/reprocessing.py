@@ -14,7 +14,7 @@ import msgspec
 
 from airflow_provider_sensors.cursor import entries, queue
 from airflow_provider_sensors.cursor.cursor import Cursor
-from airflow_provider_sensors.cursor.model import ASKED, DUE_LAST, NEW_CODE, Item, Source
+from airflow_provider_sensors.cursor.model import ASKED, DUE_LAST, MISSED, NEW_CODE, Item, Source
 from airflow_provider_sensors.cursor.rules import LEAST_ITEM_BYTES, Rules
 from airflow_provider_sensors.cursor.scan import Change, Data, Record
 from airflow_provider_sensors.cursor.snapshot import Snapshot
@@ -22,8 +22,6 @@ from airflow_provider_sensors.delivery import failures, recording
 
 #: A hook's ``recall``. It returns the data of known entries by name, and leaves out the entries that it cannot find.
 Recall = Callable[[Mapping[str, Record]], Mapping[str, Data]]
-#: The fingerprint that an entry gets if ``recall`` missed it. The next scan that sees the entry then finds a change.
-_MISSED = "missed"
 _MARKED = "redeliver = :reason AND state = 'steady' ORDER BY name"
 
 
@@ -104,7 +102,7 @@ def queue_for_new_code(
         snapshot, found = Snapshot(cursor, source), too_many.union(map(_key, changes))
         for name, record in marked:
             if (record.key or name) not in found:
-                snapshot.put(name, record._replace(fingerprint=_MISSED, baseline=None), deliver=False)
+                snapshot.put(name, record._replace(fingerprint=MISSED, baseline=None), deliver=False)
         snapshot.flush()
     entries.mark(cursor, source.id, [name for name, r in records.items() if (r.key or name) not in too_many], None)
 

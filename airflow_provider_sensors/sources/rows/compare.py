@@ -68,9 +68,11 @@ class FetchedRows:
             for name, letters, content in changed:
                 self._put(snapshot, name, REPEATED if name in repeated else letters, content)
 
-    def put_all(self, snapshot: Snapshot) -> None:
+    def put_all(self, snapshot: Snapshot, has_same_key: bool) -> None:
         """
         Record the changed rows in the snapshot, and remove the missing rows. Use this only if all rows were fetched.
+
+        :param has_same_key: False after an edit of ``key``. The old keys are then gone, but no row has been removed.
         """
         gone: list[str] = []
         for row in flatten(_in_parts(snapshot, self._differing(snapshot, gone))):
@@ -79,7 +81,7 @@ class FetchedRows:
         for name in gone:
             old = snapshot.get(name)
             key = key_of(name, old.note.decode()) if old and old.note else []
-            snapshot.remove(name, {"row": dict(zip(self.key, as_json(key), strict=False))})
+            snapshot.remove(name, {"row": dict(zip(self.key, as_json(key), strict=False))}, deliver=has_same_key)
 
     def _differing(self, snapshot: Snapshot, gone: list[str]) -> Iterator[Row]:
         """

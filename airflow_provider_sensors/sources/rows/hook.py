@@ -68,11 +68,11 @@ class RowsHook(SqlHook, ChangeHook):
         # only a read of all rows can confirm the loss.
         reconcile = self._is_reconciliation_due(old, now) or snapshot.in_doubt
         new, rows, is_whole = self._read(lambda query: self._fetch(query, old, reconcile))
-        new.reconciled = now if reconcile else old.reconciled
+        new.reconciled, new.key = now if reconcile else old.reconciled, list(self.key)
         if rows:
             with closing(rows):
                 if is_whole:
-                    rows.put_all(snapshot)
+                    rows.put_all(snapshot, has_same_key=old.key in ([], new.key))
                 else:
                     rows.put_some(snapshot, self._find_repeated)
         elif new == old:
@@ -146,7 +146,7 @@ class RowsHook(SqlHook, ChangeHook):
 
         query = f"{zlib.crc32(f'{self.source} {self.watermark}'.encode()):x}"
         position = msgspec.json.decode(version or "{}", type=Position)
-        return position if position.query == query else Position(query)
+        return position if position.query == query else Position(query, key=position.key)
 
     def _is_reconciliation_due(self, position: Position, now: float) -> bool:
         """Say whether it is time to compare all rows. The first comparison is due even without ``reconcile_every``."""

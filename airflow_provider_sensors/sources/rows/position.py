@@ -39,6 +39,8 @@ class Position(msgspec.Struct, omit_defaults=True):
     next: tuple[Mark, float] | None = None
     #: A digest of the rows from the floor on. While it stays the same, a poll need not compare them with the snapshot.
     rows: int = 0
+    #: The columns of the key. The list is empty if an earlier release stored the position.
+    key: list[str] = []
 
 
 class Window:

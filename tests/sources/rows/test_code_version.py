@@ -15,12 +15,13 @@ def test_new_code_gets_every_row_once_more(orders):
 
 
 @pytest.mark.parametrize("trouble", ["DELETE FROM orders WHERE id = 1", "INSERT INTO orders VALUES (1, 'twin', NULL)"])
-def test_a_row_that_cannot_be_read_at_its_turn_follows_when_it_is_back(orders, trouble):
+@pytest.mark.parametrize("changes", [("added", "modified"), "added"])
+def test_a_row_that_cannot_be_read_at_its_turn_follows_when_it_is_back(orders, trouble, changes):
     orders.add(*(rows := [(1, 0), (2, 1000), (3, 2000)]))
-    harness = orders.harness(code_version=1, first_run="baseline")
+    harness = orders.harness(code_version=1, first_run="baseline", changes=changes)
     assert not delivered(harness)
     orders.run(trouble)
-    harness.sensor = orders.sensor(code_version=2)
+    harness.sensor = orders.sensor(code_version=2, changes=changes)
     assert list(delivered(harness)) == ["2", "3"]
     orders.run("DELETE FROM orders")
     orders.add(*rows)
