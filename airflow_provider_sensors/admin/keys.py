@@ -15,7 +15,8 @@ from airflow_provider_sensors.admin.view import SHOWN_AS, CursorView
 from airflow_provider_sensors.admin.words import duration
 from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.keys import KeyRow
-from airflow_provider_sensors.cursor.model import FOLLOWING, IN_FLIGHT, QUARANTINED, Item
+from airflow_provider_sensors.cursor.model import FOLLOWING, IN_FLIGHT, QUARANTINED, RETURN, Item
+from airflow_provider_sensors.sources.files.cleanup.jobs import DeliveredUpload
 
 _OUTCOME_IN_WORDS = {
     "succeeded": "its tasks succeeded",
@@ -57,7 +58,7 @@ def _about_item(view: CursorView, item: Item) -> str:
     """Explain the state of a key that has an unfinished item."""
     if item.state == QUARANTINED:
         failure = f"{item.why} in attempt {item.failures}" if item.failures else item.why
-        return f"{failure}; {_next_trial(view, item)}"
+        return f"{failure}{_moved_to(item)}; {_next_trial(view, item)}"
     if item.state == IN_FLIGHT:
         why = f"{item.shown_change}; attempt {item.failures + 1}"
     elif item.state != FOLLOWING:
@@ -71,6 +72,12 @@ def _about_item(view: CursorView, item: Item) -> str:
     if item.group_limit:
         why += f"; its group was split to find the bad item, so it goes in a group of at most {item.group_limit:,}"
     return why
+
+
+def _moved_to(item: Item) -> str:
+    """Say where ``quarantine_to`` has put an item's first file, which gets another name there if its own is taken."""
+    upload = DeliveredUpload.of(item) if item.clean_up == RETURN else None
+    return f"; it was moved to {upload.root.rstrip('/')}/{min(upload.files)}" if upload and upload.files else ""
 
 
 def _next_attempt(view: CursorView, item: Item) -> str:

@@ -4,7 +4,6 @@ import pytest
 
 from airflow_provider_sensors import FileRequestSensor, FileSetSensor
 from airflow_provider_sensors.admin import commands
-from airflow_provider_sensors.admin.overview import overview
 from airflow_provider_sensors.delivery.due import next_due
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.operated import Inbox, names
@@ -70,7 +69,8 @@ def test_a_new_upload_does_not_get_the_run_key_and_attempts_of_a_quarantined_fil
     assert inbox.taken() == {"b.json": "added"}
     if is_deleted:
         (tmp_path / "aside/a.json").unlink()
-        assert (inbox.poke(), overview(inbox.seen()).unmet) == ([], None)
+        assert inbox.poke() == []
+        assert inbox.told("a.json").why.startswith("task work failed")
     inbox.put("a.json", text='{"v": 2}')
     [new] = inbox.poke()
     assert (new["request"], new["attempt"], new["run_key"] == old["run_key"]) == ({"v": 2}, 1, False)
@@ -99,7 +99,7 @@ def test_an_edited_file_of_an_earlier_date_is_not_delivered_with_its_old_request
     (tmp_path / "aside/day1/a.json").write_text('{"v": 2}')
     retry(inbox)
     assert (inbox.poke(), inbox.quarantined) == ([], ["day1/a.json"])
-    assert "no longer reads" in overview(inbox.seen()).unmet
+    assert "no longer reads" in inbox.told("day1/a.json").why
     inbox.context["ds"] = "day1"
     assert inbox.taken("request") == {"day1/a.json": {"v": 2}}
 
@@ -111,7 +111,7 @@ def test_a_retry_of_a_file_that_is_gone_keeps_it_quarantined_and_keeps_later_key
     retry(inbox)
     assert "once its files are back" in inbox.told("1.json").why
     assert (inbox.poke(), inbox.quarantined) == ([], ["1.json"])
-    assert "'1.json': it is no longer in quarantine_to" in overview(inbox.seen()).unmet
+    assert inbox.told("1.json").why.startswith("it is no longer in quarantine_to")
     (tmp_path / "1.json").rename(tmp_path / "aside/1.json")
     retry_quarantined(inbox.store)
     assert (inbox.taken(), inbox.taken()) == ({"1.json": "added"}, {"2.json": "added"})
@@ -148,10 +148,30 @@ def test_a_retry_completes_a_set_of_which_the_vendor_has_sent_one_member(make, t
     inbox.put(resent, text="fixed")
     assert inbox.poke() == []
     retry(inbox)
+    if resent == "d/b.csv":  # The old marker stays in quarantine, as it does not cover the newer upload.
+        assert inbox.poke() == []
+        inbox.put("d/_SUCCESS")
     [second] = inbox.poke()
     assert [file["name"] for file in second["files"]] == sorted({"d/a.csv", "d/b.csv", resent})
     assert (second["run_key"] != first["run_key"], (inbox.path / resent).read_text()) == (True, "fixed")
-    assert overview(inbox.seen()).unmet is None
+
+
+def test_a_marker_does_not_return_without_its_file(make, tmp_path):
+    inbox = make(pattern="*.csv", marker="{name}.ok")
+    inbox.put("a.csv.ok")
+    quarantine(inbox, "a.csv")
+    (tmp_path / "aside/a.csv").unlink()
+    retry(inbox)
+    assert (inbox.poke(), names(inbox.path)) == ([], [])
+    inbox.put("a.csv", text="the first half")
+    assert inbox.poke() == []
+
+
+def test_a_key_says_which_file_in_quarantine_is_its_own(make, tmp_path):
+    quarantine(inbox := make(), "a.json")
+    quarantine(inbox, "a.json", text='{"v": 2}')
+    [newer] = (tmp_path / "aside").glob("a.2*.json")
+    assert f"it was moved to {newer};" in inbox.told("a.json").why
 
 
 def test_an_unedited_set_keeps_its_run_key(make):
@@ -195,7 +215,7 @@ def test_two_retries_bring_a_file_back_once(make):
     quarantine(inbox := make(), "a.json")
     retry_quarantined(inbox.store)
     retry_quarantined(inbox.store)
-    assert (inbox.taken(), inbox.poke(), overview(inbox.seen()).unmet) == ({"a.json": "added"}, [], None)
+    assert (inbox.taken(), inbox.poke(), inbox.quarantined) == ({"a.json": "added"}, [], [])
 
 
 def test_a_returned_file_is_delivered_although_added_files_are_not(make):

@@ -64,7 +64,7 @@ def test_earlier_task_states_do_not_count_for_a_batch_that_has_lost_a_row(orders
 
     driver.run(make)
     driver.finish()
-    first, states = driver.run_id, dict(driver.api.tasks[driver.run_id])
+    first, states = driver.run_id, {"work_0": "success", "work_1": "success"}
     with pytest.raises(AirflowSkipException):
         driver.run(make)
     orders.run(f"DELETE FROM orders WHERE id = {deleted}")

@@ -217,6 +217,8 @@ class Mover:
     def _move_group(self, jobs: list[Job], kind: str, origin: Storage, target: Storage | None, deadline: float) -> None:
         _transfer({job: job.upload.files for job in jobs}, origin, target, deadline - time.monotonic())
         for job in jobs if kind == RETURN else ():
+            if job.state == "taken" or (job.state == "done" and not job.upload.has_moved_a_file):
+                job.upload.markers = {}  # An old marker must not release a newer upload that is still being written.
             # Where a newer upload has one member's name, the other members return to complete its set.
             if job.state == "taken" and job.upload.has_moved_a_file:
                 job.state, job.upload.is_edited = "done", True

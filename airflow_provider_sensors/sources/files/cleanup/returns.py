@@ -13,7 +13,6 @@ import msgspec
 from airflow_provider_sensors.cursor import queue
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.model import QUARANTINED, RETURN, WAITING, Item
-from airflow_provider_sensors.delivery.commands import listed
 from airflow_provider_sensors.sources.files.cleanup.jobs import Job
 from airflow_provider_sensors.sources.files.version import Version
 
@@ -42,7 +41,7 @@ def end(cursor: Cursor, job: Job, now: float) -> None:
     elif is_back and not (job.upload.is_edited or job.is_rejected):
         _release(cursor, item, job, now)
     elif not (job.listed or item.failures):  # Only a retry or new code sets the failures back.
-        cursor.state.unmet = f"The last retry did not deliver {listed([item.key])}: {_why_not(job, is_back)}."
+        cursor.update([msgspec.structs.replace(item, why=_why_not(job, is_back), error="")])
 
 
 def _release(cursor: Cursor, item: Item, job: Job, now: float) -> None:
@@ -63,5 +62,5 @@ def _release(cursor: Cursor, item: Item, job: Job, now: float) -> None:
 
 def _why_not(job: Job, is_back: bool) -> str:
     if is_back:
-        return "it is back where the sensor no longer reads. Copy it to a watched folder, and dismiss this key"
+        return "it is back where the sensor no longer reads, so copy it to a watched folder and dismiss this key"
     return "a newer upload has its name" if job.state == "taken" else "it is no longer in quarantine_to"
