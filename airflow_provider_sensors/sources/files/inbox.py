@@ -101,7 +101,7 @@ class Inbox(abc.ABC):
 
     def has_pending(self, last: Version, snapshot: Snapshot) -> bool:
         """Say whether any entry has to be examined although no file has changed."""
-        return last.is_pending
+        return last.is_pending or bool(last.settling)
 
     def has_arguments_of(self, last: Version) -> bool:
         """Say whether the last scan still holds under the present arguments. A stored digest of 0 fits any."""

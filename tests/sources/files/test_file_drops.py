@@ -8,6 +8,7 @@ import pytest
 from airflow_provider_sensors import ConfigurationError, FileRequestSensor, FileSetSensor
 from airflow_provider_sensors.admin import commands
 from tests.support.operated import Inbox
+from tests.support.stored import source_in
 
 ALL = ("added", "modified", "removed")
 
@@ -336,3 +337,23 @@ def test_names_that_no_set_could_have_are_refused_when_parsed_or_rendered(sets, 
 def test_a_path_that_is_not_one_folder_is_refused_when_the_dag_is_parsed(kind, path):
     with pytest.raises(TypeError, match="path must be one folder or URL"):
         kind(task_id="s", path=path)
+
+
+@pytest.mark.parametrize("ending", ["its marker comes", "it is deleted"])
+def test_a_file_that_grows_without_its_marker_wakes_no_worker(tmp_path, ending):
+    inbox = Inbox(FileRequestSensor, tmp_path, pattern="*.csv", marker="{name}.ok")
+    hook = inbox.sensor.source_hook
+    inbox.put("a.csv")
+    assert inbox.poke() == []
+    version = source_in(inbox.store).version
+    for text in "more", "more", "still more":
+        inbox.put("a.csv", text=text)
+        assert (hook.changed(version), hook.changed(version)) == (False, False)
+    if ending == "it is deleted":
+        (tmp_path / "a.csv").unlink()
+    else:
+        inbox.put("a.csv.ok")
+    assert hook.changed(version)
+    assert inbox.taken() == ({} if ending == "it is deleted" else {"a.csv": "added"})
+    assert "waiting for" not in inbox.reason
+    assert not hook.changed(source_in(inbox.store).version)

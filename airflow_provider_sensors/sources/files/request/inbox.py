@@ -94,11 +94,15 @@ class RequestInbox(Inbox):
         Say whether the triggerer should wake a worker for this listing.
 
         A change to a file in ``last.settling`` does not count at once. Such a file counts when it has been unchanged
-        for ``settle_time``, or when it is JSON and parses.
+        for ``settle_time``, or when it is JSON and parses. A file that needs a marker counts only once it has one.
         """
         settling = [file for name, file in listing.files.items() if last.settling and name_hash(name) in last.settling]
-        if listing.checksum - sum(file.stamp for file in settling) != last.checksum:
+        has_lost_one = len(settling) < len(last.settling)
+        if has_lost_one or listing.checksum - sum(file.stamp for file in settling) != last.checksum:
             return True
+        if self.hook.marker and settling:
+            markers = self._pairs(listing.files)
+            settling = [file for file in settling if markers.get(file.name)]
         now, earlier = time.time(), self._unchanged_since
         self._unchanged_since = {file.stamp: earlier.get(file.stamp, now) for file in settling}
         if any(now - earlier[file.stamp] >= self.hook.settle_time for file in settling if file.stamp in earlier):

@@ -32,6 +32,8 @@ READ_BYTES = 16 << 20
 _SHORTEST_RETRY = 5
 #: The most files that ``Version.settling`` names. The files that changed last are chosen.
 _SETTLING_IN_VERSION = 16
+#: A file without a marker counts as one of those files for this long after its last change.
+_GROWING_SECONDS = 3_600
 
 
 class Recheck(msgspec.Struct, array_like=True, gc=False):
@@ -244,6 +246,8 @@ class RequestScan:
         which = "a new marker" if each.file.marker else "its marker"
         each.waits_for, each.problem = f"{which} {self._inbox.marker_of(each.file.name)}", None
         each.recheck.marker = ""
+        if not (each.file.marker or self._inbox.events) and self._now - each.recheck.since < _GROWING_SECONDS:
+            self._settling.append(each)
         return True
 
     def _waits_to_settle(self, each: _Candidate) -> bool:
