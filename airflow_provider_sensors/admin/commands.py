@@ -17,7 +17,7 @@ from typing import Any
 from airflow_provider_sensors.admin import consequences
 from airflow_provider_sensors.admin.errors import Forbidden, Invalid, Refused
 from airflow_provider_sensors.admin.models import Options, ResetTo, Result, Selection, digest
-from airflow_provider_sensors.admin.selection import Action, plan
+from airflow_provider_sensors.admin.selection import Action, plan, waiting_among
 from airflow_provider_sensors.admin.sensor import Sensor
 from airflow_provider_sensors.admin.store import assign
 from airflow_provider_sensors.admin.view import CursorView
@@ -59,7 +59,7 @@ def act(sensor: Sensor, action: Action, keys: Sequence[str] = (), options: Optio
             if action == "retry":
                 commands.retry(cursor, chosen, view.now)
             else:
-                commands.dismiss(cursor, chosen, view.now, {key for key in chosen if chosen[key] == "waiting"})
+                commands.dismiss(cursor, chosen, view.now, waiting_among(chosen))
             record_command(sensor, cursor, request, view.now)
             tried[view.now] = result
         return result

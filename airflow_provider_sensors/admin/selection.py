@@ -26,7 +26,7 @@ from airflow_provider_sensors.admin.words import counted, timestamp
 from airflow_provider_sensors.common.plain import xcom_problem
 from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.snapshot import Snapshot
-from airflow_provider_sensors.delivery.commands import listed, pending_retries
+from airflow_provider_sensors.delivery.commands import listed, pending_retries, to_dismiss
 from airflow_provider_sensors.runtime.poll.report import trouble
 from airflow_provider_sensors.sources.statuses.condition import Condition
 
@@ -42,10 +42,14 @@ def plan(sensor: Sensor, view: CursorView, action: Action, selection: Selection)
         states.setdefault(key, state)
     notes = list(_leave_out_of_retry(view, states)) if action == "retry" else []
     keys, finished = list(states), list(states.values()).count("done")
+    unprocessed = len(keys) - finished
+    if action == "dismiss":  # A key may have a quarantined item for each of several dates.
+        items = to_dismiss(view.cursor, keys, waiting_among(states))
+        unprocessed += len(items) - len({item.key for item in items})
     consequences = {
         f"{counted(finished, f'finished {view.noun}')} will be processed again.": finished,
-        f"{counted(len(keys) - finished, f'unprocessed {view.noun}')} will be "
-        + ("tried now." if action == "retry" else "skipped until the next change."): len(keys) - finished,
+        f"{counted(unprocessed, f'unprocessed {view.noun}')} will be "
+        + ("tried now." if action == "retry" else "skipped until the next change."): unprocessed,
     }
     return states, Result(
         asked=f"{action} {listed(keys) or 'nothing more'}",
@@ -53,6 +57,10 @@ def plan(sensor: Sensor, view: CursorView, action: Action, selection: Selection)
         consequence=" ".join(words for words, count in consequences.items() if count),
         note=" ".join(notes) or None,
     )
+
+
+def waiting_among(states: dict[str, str]) -> set[str]:
+    return {key for key, state in states.items() if state == "waiting"}
 
 
 def _selected(sensor: Sensor, view: CursorView, action: Action, selection: Selection) -> Iterator[tuple[str, str]]:

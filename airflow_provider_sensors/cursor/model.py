@@ -35,7 +35,7 @@ ASKED, NEW_CODE = "asked", "new_code"
 DUE_LAST = 1
 #: The fingerprint of an entry that could not be read for a new ``code_version``. The next scan that sees the entry
 #: then finds a change.
-MISSED = "missed"
+MISSED = "missed by a new code_version"
 # The kinds of clean-up. The source archives or deletes a finished item's files, moves a quarantined item's files to
 # ``quarantine_to``, or moves them back from there.
 ARCHIVE, QUARANTINE, RETURN = "archive", "quarantine", "return"

@@ -22,6 +22,7 @@ from airflow_provider_sensors.delivery.tracing import RunTrace
 class Branches:
     def __init__(self, run: RunTrace) -> None:
         self._run, self._decision = run, cache(self._read_decision)
+        self._had_items = cache(self._has_run_on_items)
         self._deciders = [step for step in run.steps.values() if step.decides]
         #: The takers, which are the tasks that get the items as an argument and are not deciders.
         self._takers = {step.task_id for step in run.steps.values() if step.takes_items and not step.decides}
@@ -67,7 +68,7 @@ class Branches:
         # items, or if it followed a task that the delivery lists.
         return any(decider.takes_items or each in self._run.steps for each in followed or ())
 
-    def _had_items(self, taker: str) -> bool:
+    def _has_run_on_items(self, taker: str) -> bool:
         """Say whether a taker has run on the items. A join that takes only the results of skipped tasks has not."""
         upstream = self._run.steps[taker].upstream
         return bool(self._run.states[taker] & {"success", "failed"}) and (

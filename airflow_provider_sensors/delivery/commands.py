@@ -56,23 +56,29 @@ def pending_retries(cursor: Cursor) -> list[str]:
     return sorted(keys)
 
 
-def dismiss(cursor: Cursor, keys: Collection[str], now: float, waiting: Collection[str] = ()) -> None:
+def to_dismiss(cursor: Cursor, keys: Collection[str], waiting: Collection[str] = ()) -> list[Item]:
     """
-    Give up one queued item of each key. The items are kept as a delivery to no run, to show how they ended.
+    Return the items that a dismissal of ``keys`` gives up: a key's quarantined items, or else its oldest waiting item.
 
-    A key has several items if it is in several sources, as in a folder for each date. Its oldest quarantined item is
-    then given up, or else its oldest item.
+    A key has several items if it is in several sources, as in a folder for each date.
 
     :param waiting: The keys that were selected as waiting. Their quarantined items are left alone.
     """
+    queued = _queued(cursor, keys)
+    quarantined = [item for item in queued if item.state == QUARANTINED and item.key not in waiting]
+    oldest = {item.key: item for item in reversed(queued) if item.state != QUARANTINED}
+    for item in quarantined:
+        oldest.pop(item.key, None)
+    return sorted([*quarantined, *oldest.values()], key=lambda item: item.id)
+
+
+def dismiss(cursor: Cursor, keys: Collection[str], now: float, waiting: Collection[str] = ()) -> None:
+    """Give up the items that ``to_dismiss`` names. They are kept as a delivery to no run, to show how they ended."""
     # With ``ordered=True``, move the order past a blocking key. The key may be a rejected entry, which has no item.
     if (blocker := cursor.summary.blocker) and blocker.key in keys:
         cursor.begin_writing()
         cursor.state.last_rank = max(cursor.state.last_rank, blocker.rank)
-    queued = _queued(cursor, keys)
-    oldest = {item.key: item for item in reversed(queued) if item.state != QUARANTINED}
-    oldest |= {item.key: item for item in reversed(queued) if item.state == QUARANTINED and item.key not in waiting}
-    if items := [item for item in queued if oldest.get(item.key) is item]:
+    if items := to_dismiss(cursor, keys, waiting):
         queue.delete(cursor, items)
         delivery = Delivery("", "", "", now, [], state=CLOSED, closed_at=now)
         batches.add(cursor, delivery, items, [DISMISSED] * len(items), keep_content=False)

@@ -94,3 +94,11 @@ def test_an_import_during_a_run_makes_no_key_of_an_ordered_sensor_late():
     commands.restore(harness.seen(), backup)
     harness.finish()
     assert (keys(harness.poke()), harness.quarantined) == (["2", "3", "4"], [])
+
+
+def test_a_dismissal_of_the_quarantine_takes_and_counts_every_date(dated):
+    dated.advance(3_600)
+    while dated.poke():
+        dated.finish(failed=["data.json"])
+    said = commands.act(dated.seen(), "dismiss", quarantined=True).consequence
+    assert (said.startswith("3 unprocessed files will be skipped"), dated.quarantined) == (True, [])

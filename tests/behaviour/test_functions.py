@@ -6,7 +6,7 @@ import pytest
 from airflow.sdk import task
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
-from airflow_provider_sensors import Changes, ConfigurationError, Entry, PassingFault
+from airflow_provider_sensors import Changes, ConfigurationError, Entry, PassingFault, Snapshot
 from airflow_provider_sensors.testing import SensorHarness
 from tests.support.modes import Driver
 from tests.support.pixi_sensors import real_pixi  # noqa: F401
@@ -116,3 +116,10 @@ def test_a_watcher_has_the_first_position_stored_although_nothing_has_changed():
     harness = SensorHarness(task.change_sensor(from_the_end, task_id="s")().operator)
     assert (hook.changed(None), harness.poke()) == (True, [])
     assert not hook.changed(source_in(harness.store).version)
+
+
+def test_a_position_from_before_a_reset_does_not_end_the_baseline():
+    harness = SensorHarness(task.change_sensor(lambda position: Changes({"a": "1"}, 1), task_id="s")().operator)
+    with harness.store.open() as cursor:
+        scan = harness.sensor.source_hook.scan_seen(snapshot := Snapshot.of(cursor), '["[0]", "[5]"]')
+    assert (scan.version.startswith("[1,"), snapshot.total) == (True, 1)

@@ -122,7 +122,7 @@ class BaseFunctionHook(ChangeHook):
 
     def scan_seen(self, snapshot: Snapshot, seen: str) -> Scan | None:
         since, ahead = json.loads(seen)
-        return Scan(ahead) if since == snapshot.version else None
+        return Scan(ahead) if since == snapshot.version else self.scan(snapshot)
 
     def recall(self, records: Mapping[str, Record]) -> Mapping[str, Data]:
         if self._listing is not None:

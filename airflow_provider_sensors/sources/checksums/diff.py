@@ -16,6 +16,9 @@ from airflow_provider_sensors.cursor.scan import Record
 from airflow_provider_sensors.cursor.snapshot import Snapshot
 from airflow_provider_sensors.sources.checksums.entries import Entries, among_digests, is_checksum
 
+#: Text that starts with a letter, has a space or no digit, and has none of Base64's padding.
+_WORDS = re.compile(r"(?=\D+$|.*\s)[^\W\d][^=]*")
+
 
 def compare(snapshot: Snapshot, entries: Entries, rekey: bool) -> tuple[list[str], dict[str, str]]:
     """
@@ -37,13 +40,13 @@ def reject_words(snapshot: Snapshot, entries: Entries, names: Iterable[str]) -> 
     """
     Reject each of ``names`` that has words, such as "processing", where a digest is expected.
 
-    A digest is expected if the entry had a digest or, for a new entry, if any other entry has one. Words are text with
-    a space or without a digit, so a version or an ETag may still take a digest's place.
+    A digest is expected if the entry had a digest or, for a new entry, if any other entry has one. A version, a date or
+    an ETag may still take a digest's place.
     """
     has_digest = any(map(is_checksum, entries.checksums.values()))
     for name in names:
         checksum = entries.checksums.get(name, "")
-        if among_digests(checksum) is False and re.search(r"^\D+$|\s", checksum):
+        if among_digests(checksum) is False and _WORDS.fullmatch(checksum):
             last = snapshot.last_fingerprint(name)
             if is_checksum(last) if last else has_digest:
                 entries.withhold(name, f"{checksum[:200]} is not a checksum")

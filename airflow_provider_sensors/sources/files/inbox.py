@@ -88,8 +88,8 @@ class Inbox(abc.ABC):
         """As ``ChangeHook.recall``."""
 
     @abc.abstractmethod
-    def fingerprint_of(self, files: list[File]) -> str | None:
-        """Return the fingerprint that a scan would give to the entry which consists of ``files``."""
+    def fingerprints_of(self, entries: list[list[File]]) -> list[str | None]:
+        """Return the fingerprint that a scan would give to each entry, which is given as its files."""
 
     @abc.abstractmethod
     def with_present_paths(self, key: str, data: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from airflow_provider_sensors.common.errors import ConfigurationError
+from airflow_provider_sensors.common.errors import ConfigurationError, PassingFault
 from airflow_provider_sensors.common.values import SINGLE, as_json
 from airflow_provider_sensors.cursor.scan import EntryChange, Scan
 from airflow_provider_sensors.runtime.change_hook import ChangeHook
@@ -107,6 +107,8 @@ class StatusChangeHook(ChangeHook):
         if (journal := self.hook.journal(version.position)) is not None:
             return self._scan_journal(snapshot, journal, version)
         table = self._read(version)
+        if table is PENDING and snapshot.baseline and self.hook.may_hide_keys():
+            raise PassingFault("the source is still working out its list, which the baseline needs")
         if table is PENDING or ((checksum := _checksum(table)) == version.checksum and not self._is_edited(version)):
             return None
         return self._scan_table(snapshot, differences(snapshot, table), checksum, table.statuses.values())

@@ -63,6 +63,14 @@ class StatusHook(SourceHook):
         """Return what was recorded after ``position``, or None for a source that only knows the present."""
         return None
 
+    def may_hide_keys(self) -> bool:
+        """
+        Say whether the source may have keys although ``get_status`` gives ``NOT_YET``. A baseline then has to wait.
+
+        :meta private:
+        """
+        return False
+
     def has_journal(self) -> bool:
         """
         Say whether ``journal`` gives one, without reading the source.

@@ -172,6 +172,14 @@ class HttpStatusHook(StatusHook):
         # An empty 202 says nothing about the keys, whereas an empty list or object says that the source has no keys.
         return NOT_YET if is_pending and found == {} else found
 
+    def may_hide_keys(self) -> bool:
+        """
+        A list is only ever ``NOT_YET`` after an empty 202, which says nothing about its records.
+
+        :meta private:
+        """
+        return bool(self.key or self.records)
+
     def close(self) -> None:
         if self._client:
             self._client.close()

@@ -175,7 +175,10 @@ def test_words_in_the_place_of_a_digest_are_rejected(watching, write, options, w
     assert (watch.after(write(x=C, y=B, z=A)), watch.rejected) == ({"z": "added"}, {})
 
 
-@pytest.mark.parametrize(("old", "new"), [(A, "v1.2"), (A, "0x8DC5A1"), ("draft", "final"), ("4 May", "5 May")])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(A, "v1.2"), (A, "0x8DC5A1"), (A, "yZRlqg=="), (A, "2027-01-02 10:00"), ("draft", "final"), ("4 May", "5 May")],
+)
 def test_a_version_a_date_or_a_tag_may_stand_for_a_checksum(watching, old, new):
     assert watching(files(x=old), **FIELDS).after(files(x=new, y=new)) == {"x": "modified", "y": "added"}
 

@@ -340,6 +340,14 @@ def test_an_empty_202_is_no_status_yet(server, options):
     assert ask(server, Answer(status=202), **options) == {}
 
 
+def test_a_baseline_waits_for_a_list_that_is_still_being_worked_out(server):
+    hook = HttpStatusHook(endpoint=f"{server.url}/a", key="id", status="state")
+    harness, jobs = following(hook, first_run="baseline"), [{"id": name, "state": "done"} for name in "ab"]
+    for answer, expected in [(Answer(status=202), []), (Answer(jobs[:1]), []), (Answer(jobs), ["b"])]:
+        server.routes["/a"] = answer
+        assert list(delivered(harness)) == expected
+
+
 def test_a_health_checks_status_is_read_from_a_503_when_asked_for(server):
     down = Answer({"status": "DOWN"}, 503)
     assert ask(server, down, status="status", accept_codes=[503]) == "DOWN"

@@ -249,7 +249,9 @@ class Mover:
         for job in jobs:
             names = (job.upload.left.get(name) for name in job.upload.files)
             job.listed = [listed[name] for name in names if name in listed]
-            job.fingerprint = self._inbox.fingerprint_of(job.listed) if job.listed else None
+        jobs = [job for job in jobs if job.listed]
+        for job, fingerprint in zip(jobs, self._inbox.fingerprints_of([job.listed for job in jobs]), strict=True):
+            job.fingerprint = fingerprint
 
 
 def _transfer(files_of: dict[Job, Versions], origin: Storage, target: Storage | None, seconds: float) -> None:

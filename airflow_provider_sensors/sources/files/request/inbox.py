@@ -129,9 +129,8 @@ class RequestInbox(Inbox):
                 found[file.name] = self.data(file, reading.request)
         return found
 
-    def fingerprint_of(self, files: list[File]) -> str | None:
-        [reading] = self.reader.read(files)
-        return reading.fingerprint
+    def fingerprints_of(self, entries: list[list[File]]) -> list[str | None]:
+        return [reading.fingerprint for reading in self.reader.read([file for [file] in entries])]
 
     def markers_in_use(self, leaving: set[str]) -> set[str]:
         """Name the markers that other files still need. For example, ``a.csv`` and ``a.json`` share ``{stem}.ok``."""

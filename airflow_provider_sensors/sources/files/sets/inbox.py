@@ -104,8 +104,8 @@ class SetInbox(Inbox):
         sets = self._unchanged_sets(records)
         return {key: self.data(found) for key, found in sets.items() if not self.missing_from(found, SetNote())}
 
-    def fingerprint_of(self, files: list[File]) -> str:
-        return FileSet(files).fingerprint
+    def fingerprints_of(self, entries: list[list[File]]) -> list[str | None]:
+        return [FileSet(files).fingerprint for files in entries]
 
     def missing_from(self, found: FileSet, delivered: SetNote) -> str:
         """
