@@ -29,9 +29,11 @@ def sensor(path, **arguments):
     work.expand(chunk=changes.output)
 """
 PLAIN, NAMED = "sensor({common})", "sensor({common}, asset='{name}')"
+#: A busy scheduler of Airflow 3.3 can fail a deferred task whose trigger fires at once, so this sensor has retries.
+DEFERRED = "sensor({common}, deferrable=True, retries=2, retry_delay=0)"
 #: A DAG's body before and after an edit. "!" marks a DAG that has a new id.
 EDITS = {
-    "group": ("sensor({common}, deferrable=True)", "with TaskGroup('group'): sensor({common}, deferrable=True)"),
+    "group": (DEFERRED, "with TaskGroup('group'): " + DEFERRED),
     "uri": (NAMED, "sensor({common}, asset=Asset('{name}', uri='file:///{name}'))"),
     "out": (PLAIN, PLAIN),
     "named": (NAMED, "!" + NAMED),
