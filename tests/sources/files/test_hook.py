@@ -1,5 +1,6 @@
 import contextlib
 import errno
+import itertools
 import os
 import random
 import re
@@ -298,7 +299,8 @@ def test_a_scan_stops_once_it_has_passed_16_mib(tmp_path, write, monkeypatch):
 
 
 def test_slow_files_end_a_scan_early(tmp_path, write, monkeypatch):
-    monkeypatch.setattr(files_scan, "READ_SECONDS", 0)
+    hourly_clock = SimpleNamespace(monotonic=itertools.count(step=3600).__next__, sleep=time.sleep)
+    monkeypatch.setattr(files_scan, "time", hourly_clock)
     for name in "abc":
         write(f"{name}.json", "{}".ljust(800_000))
     scan = Scans(tmp_path)
