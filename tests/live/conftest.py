@@ -54,6 +54,8 @@ def airflow(tmp_path_factory, worker_id):
                 deployment = Deployment(database=database, home=home, env=example_env(), settings=settings)
                 owner.enter_context(deployment)
                 running.write_text(str(deployment.home))
+                for server in deployment.servers.values():
+                    owner.callback(server.check)  # Tests only time out when a server crashes, so this shows its log.
                 owner.callback(_retire, shared, running)
         yield Airflow(Path(running.read_text()))
 
