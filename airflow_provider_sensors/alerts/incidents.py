@@ -15,9 +15,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from airflow_provider_sensors.common.redaction import safe_line
-from airflow_provider_sensors.cursor.alert_state import Cause, Kind, key_digest
+from airflow_provider_sensors.cursor.alert_state import Cause, Failing, Kind, key_digest
 from airflow_provider_sensors.cursor.cursor import Cursor
-from airflow_provider_sensors.cursor.model import Blocker, Failing, with_error
+from airflow_provider_sensors.cursor.model import Blocker, with_error
 from airflow_provider_sensors.cursor.snapshot import Snapshot
 
 NAMED_KEYS = 20

@@ -32,6 +32,20 @@ class Failure(msgspec.Struct):
     read_at: float = 0
 
 
+class Failing(msgspec.Struct):
+    """Several items have failed, and none has succeeded since."""
+
+    count: int
+    since: float
+    #: The most failed attempts that any of them has.
+    failures: int
+    #: The commonest failure among them. In ``AlertState.replaced``, the latest failure stands for it.
+    why: str
+    error: str
+    #: The first few of them.
+    keys: list[str]
+
+
 class Told(msgspec.Struct, omit_defaults=True):
     """What has been announced of an incident that has not ended yet."""
 
@@ -70,6 +84,8 @@ class AlertState(msgspec.Struct, omit_defaults=True):
     changed_at: float | None = None
     expected_at: float | None = None
     failure: Failure | None = None
+    #: The failed items that newer changes have replaced since the last success. ``delivery/failures.py`` keeps this.
+    replaced: Failing | None = None
     #: Since when each present cause has existed. Some causes have no other record of when they began.
     seen: dict[Cause, float] = {}
     told: dict[Cause, Told] = {}

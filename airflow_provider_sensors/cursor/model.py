@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import msgspec
 import xxhash
 
-from airflow_provider_sensors.cursor.alert_state import AlertState
+from airflow_provider_sensors.cursor.alert_state import AlertState, Failing
 from airflow_provider_sensors.cursor.rules import Rules
 from airflow_provider_sensors.cursor.scan import EntryChange
 
@@ -273,20 +273,6 @@ class OldCommand(msgspec.Struct):
     pattern: str | None = None
     #: Whether the command is also for every quarantined item.
     quarantined: bool = False
-
-
-class Failing(msgspec.Struct):
-    """Several items have failed, and none has succeeded since."""
-
-    count: int
-    since: float
-    #: The most failed attempts that any of them has.
-    failures: int
-    #: The commonest failure among them.
-    why: str
-    error: str
-    #: The first few of them.
-    keys: list[str]
 
 
 class Blocker(msgspec.Struct):

@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from airflow_provider_sensors.cursor import queue
+from airflow_provider_sensors.cursor.alert_state import Failing
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.model import (
     BLOCKED,
@@ -51,7 +52,26 @@ def note_success(cursor: Cursor, now: float) -> None:
     """
     cursor.state.successes += 1
     cursor.state.smallest_split = 0
+    cursor.state.alerts.replaced = None
     release(cursor, cursor.select(Item, NOT_FINAL), now)
+
+
+def note_replaced(state: CursorState, old: Item) -> None:
+    """
+    Remember that ``old`` had failed when a newer change replaced it, if no item has succeeded since that failure.
+
+    The newer change starts again at attempt 1. So without this record, files that are overwritten before each retry
+    would fail for ever with no alert. An item that has been quarantined is left out, as it has had its alert.
+    """
+    if old.failing_since is None or old.successes < state.successes or old.quarantined_at is not None:
+        return
+    replaced = state.alerts.replaced or Failing(0, old.failing_since, 1, "", "", [])
+    replaced.count, replaced.why, replaced.error = replaced.count + 1, old.why, old.error
+    if old.key in replaced.keys:
+        replaced.failures = 2
+    elif len(replaced.keys) < 20:
+        replaced.keys.append(old.key)
+    state.alerts.replaced = replaced
 
 
 def start_trial(cursor: Cursor, now: float) -> None:

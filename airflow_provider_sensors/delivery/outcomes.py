@@ -90,7 +90,8 @@ class Recorder:
             old_commands.apply(cursor, now)
         if not cursor.open_deliveries and not cursor.state.item_count:
             # No item is left that a cleared task could finish, so no run needs to be watched.
-            cursor.state.unfinished = []
+            # No item is failing any more, either.
+            cursor.state.unfinished, cursor.state.alerts.replaced = [], None
         return self
 
     def record_early(self, delivery: Delivery, verdict: Verdict) -> None:

@@ -18,6 +18,7 @@ from airflow_provider_sensors.cursor.model import FOLLOWING, MISSED, Item, Sourc
 from airflow_provider_sensors.cursor.rules import Rules
 from airflow_provider_sensors.cursor.scan import Change, Scan
 from airflow_provider_sensors.cursor.snapshot import Snapshot
+from airflow_provider_sensors.delivery.failures import note_replaced
 from airflow_provider_sensors.delivery.intake import Intake, is_same_change, merged, renamed
 from airflow_provider_sensors.delivery.requeueing import release_followers
 
@@ -129,6 +130,7 @@ def enqueue(cursor: Cursor, intake: Intake, kinds: Collection[str]) -> int:
         kept: Item | None = renamed(old, renames[key]) if key in renames else old
         if kept and key in new:
             kept = merged(kept, new[key])
+            note_replaced(cursor.state, old)
         if kept and (kept.change in kinds or old.change not in kinds):
             updated.append(kept)
         else:

@@ -15,6 +15,7 @@ from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.database import short
 from airflow_provider_sensors.cursor.model import ASKED, FINISHED, QUARANTINED, WAITING, Delivery, Item
 from airflow_provider_sensors.cursor.snapshot import Snapshot
+from airflow_provider_sensors.delivery.failures import note_replaced
 from airflow_provider_sensors.delivery.intake import merged
 
 
@@ -25,6 +26,7 @@ def put_back(cursor: Cursor, unfinished: list[Item]) -> list[Item]:
         both = merged(item, later) if later else item
         if later:
             dropped.append(later)
+            note_replaced(cursor.state, item)
         if both and _is_wanted(cursor, both):
             kept.append(both)
         else:

@@ -8,6 +8,7 @@ import pytest
 from airflow_provider_sensors.cursor.sensor_store import OneCursor
 from airflow_provider_sensors.cursor.variables import VariablesHome
 from airflow_provider_sensors.delivery import commands
+from airflow_provider_sensors.delivery.outcomes import Recorder
 from tests.delivery.test_outcomes import CHAIN, HOUR, MINUTE, ONE, REDUCE, Books, in_variables
 from tests.support.model import Airflow, Run
 from tests.support.variables import Crash, JsonStore
@@ -64,6 +65,60 @@ def test_two_bad_items_and_no_good_one_are_quarantined_and_reported_and_then_tak
         "most often, task a failed with ValueError: planned",
         "dag.sensor: 2 quarantined, such as 'x': task a failed with ValueError: planned",
     ]
+
+
+def overwrite_daily(airflow, plan, days):
+    for _ in range(days):
+        airflow.source.update({key: f"{version}+" for key, version in airflow.source.items()})
+        airflow.tick(plan, 24 * HOUR)
+
+
+@pytest.mark.parametrize("shape", [ONE, REDUCE], ids=["mapped", "batch-level"])
+@pytest.mark.parametrize("keys", ["x", "xyz"])
+def test_files_that_are_overwritten_before_each_second_attempt_are_reported_once(keys, shape):
+    airflow = with_keys(keys, shape)
+    failing = {f"{step.task_id}:*": "fail" for step in shape.steps()}
+    overwrite_daily(airflow, failing, 2)
+    assert kinds(airflow) == []
+    overwrite_daily(airflow, failing, 1)
+    [alert] = airflow.alerts
+    assert (alert.kind, sorted(alert.keys)) == ("stuck", list(keys))
+    assert "none has succeeded since" in alert.message
+    assert "ValueError: planned" in alert.message
+    overwrite_daily(airflow, failing, 5)
+    assert kinds(airflow) == ["stuck"]
+    overwrite_daily(airflow, {}, 2)
+    assert kinds(airflow) == ["stuck", "recovered"]
+
+
+def test_a_file_that_is_overwritten_while_its_failing_task_runs_is_reported():
+    airflow = with_keys("x")
+    for version in "234":
+        run = airflow.look()
+        airflow.source["x"] = version
+        assert airflow.look() is None
+        run.execute(DOWN)
+        airflow.clock += HOUR
+    assert kinds(airflow) == ["stuck"]
+
+
+def test_overwritten_files_that_succeed_every_other_day_cause_no_alert():
+    airflow = with_keys("xyz")
+    for plan in [DOWN, {}] * 4:
+        overwrite_daily(airflow, plan, 1)
+    assert kinds(airflow) == []
+
+
+def test_dismissing_every_item_forgets_the_failures_of_overwritten_files():
+    airflow = with_keys("x")
+    overwrite_daily(airflow, DOWN, 3)
+    with airflow.store.open() as cursor:
+        Recorder(cursor, airflow, airflow.clock).record_all()
+        commands.dismiss(cursor, ["x"], airflow.clock)
+        cursor.commit()
+    airflow.look()
+    overwrite_daily(airflow, DOWN, 2)
+    assert kinds(airflow) == ["stuck", "recovered"]
 
 
 def test_items_that_still_fail_beside_good_ones_cause_no_further_alert():
