@@ -37,7 +37,7 @@ class Failing(msgspec.Struct):
 
     count: int
     since: float
-    #: The most failed attempts that any of them has.
+    #: The most failed attempts that any of them has. In ``AlertState.replaced``, it is 2 once several runs have failed.
     failures: int
     #: The commonest failure among them. In ``AlertState.replaced``, the latest failure stands for it.
     why: str
@@ -84,7 +84,7 @@ class AlertState(msgspec.Struct, omit_defaults=True):
     changed_at: float | None = None
     expected_at: float | None = None
     failure: Failure | None = None
-    #: The failed items that newer changes have replaced since the last success. ``delivery/failures.py`` keeps this.
+    #: The failed items that newer changes have replaced. ``note_replaced`` in ``delivery/failures.py`` explains it.
     replaced: Failing | None = None
     #: Since when each present cause has existed. Some causes have no other record of when they began.
     seen: dict[Cause, float] = {}

@@ -141,3 +141,4 @@ def note_command(cursor: Cursor) -> None:
     """
     state = cursor.state
     state.has_command, state.is_new, state.unmet = True, False, ""
+    state.alerts.replaced = None  # The user may have dealt with those failures, so they are counted afresh.

@@ -52,7 +52,6 @@ def note_success(cursor: Cursor, now: float) -> None:
     """
     cursor.state.successes += 1
     cursor.state.smallest_split = 0
-    cursor.state.alerts.replaced = None
     release(cursor, cursor.select(Item, NOT_FINAL), now)
 
 
@@ -61,15 +60,15 @@ def note_replaced(state: CursorState, old: Item) -> None:
     Remember that ``old`` had failed when a newer change replaced it, if no item has succeeded since that failure.
 
     The newer change starts again at attempt 1. So without this record, files that are overwritten before each retry
-    would fail for ever with no alert. An item that has been quarantined is left out, as it has had its alert.
+    would fail for ever with no alert. The record ends when any item is finished, or when a user gives a command.
     """
-    if old.failing_since is None or old.successes < state.successes or old.quarantined_at is not None:
+    if old.failing_since is None or old.successes < state.successes:
         return
     replaced = state.alerts.replaced or Failing(0, old.failing_since, 1, "", "", [])
     replaced.count, replaced.why, replaced.error = replaced.count + 1, old.why, old.error
-    if old.key in replaced.keys:
+    if old.failing_since != replaced.since:  # The failures were found at two times, so they are not one run's bad luck.
         replaced.failures = 2
-    elif len(replaced.keys) < 20:
+    if old.key not in replaced.keys and len(replaced.keys) < 20:
         replaced.keys.append(old.key)
     state.alerts.replaced = replaced
 

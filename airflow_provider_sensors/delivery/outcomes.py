@@ -90,8 +90,7 @@ class Recorder:
             old_commands.apply(cursor, now)
         if not cursor.open_deliveries and not cursor.state.item_count:
             # No item is left that a cleared task could finish, so no run needs to be watched.
-            # No item is failing any more, either.
-            cursor.state.unfinished, cursor.state.alerts.replaced = [], None
+            cursor.state.unfinished = []
         return self
 
     def record_early(self, delivery: Delivery, verdict: Verdict) -> None:
@@ -176,6 +175,7 @@ class Recorder:
         cursor = self._cursor
         if ids := [each.item.id for each in finished]:
             queue.delete_where(cursor, "id IN :ids AND state = 'in_flight' AND delivery = :id", ids=ids, id=delivery.id)
+            cursor.state.alerts.replaced = None
         order.note_finished(cursor.state, [each.item for each in finished])
         requeueing.withdraw(cursor, [each.item for each in finished if each.was != RUNNING or delivery.state == REPLAY])
         if self._rules.clears_done:

@@ -109,16 +109,28 @@ def test_overwritten_files_that_succeed_every_other_day_cause_no_alert():
     assert kinds(airflow) == []
 
 
-def test_dismissing_every_item_forgets_the_failures_of_overwritten_files():
-    airflow = with_keys("x")
-    overwrite_daily(airflow, DOWN, 3)
-    with airflow.store.open() as cursor:
-        Recorder(cursor, airflow, airflow.clock).record_all()
-        commands.dismiss(cursor, ["x"], airflow.clock)
-        cursor.commit()
+def test_an_overwritten_file_is_reported_although_no_poll_ends_with_it_in_quarantine():
+    airflow = with_keys("x", max_attempts=1)
+    overwrite_daily(airflow, DOWN, 5)
+    assert kinds(airflow) == ["stuck"]
+
+
+@pytest.mark.parametrize("end", ["dismiss", "skip"])
+def test_an_overwritten_file_that_is_given_up_no_longer_counts_as_failing(end):
+    airflow = with_keys(["bad", "good"], max_attempts=1)
+    go_on(airflow, bad_ones(airflow), 2)
+    for version in "123":
+        airflow.source["x"] = version
+        airflow.tick({"a:x": "skip"} if (version, end) == ("3", "skip") else DOWN)
+    assert "none has succeeded since" in airflow.reason
+    if end == "dismiss":
+        with airflow.store.open() as cursor:
+            Recorder(cursor, airflow, airflow.clock).record_all()
+            commands.dismiss(cursor, ["x"], airflow.clock)
+            cursor.commit()
     airflow.look()
-    overwrite_daily(airflow, DOWN, 2)
-    assert kinds(airflow) == ["stuck", "recovered"]
+    assert airflow.quarantined() == {"bad"}
+    assert "none has succeeded since" not in airflow.reason
 
 
 def test_items_that_still_fail_beside_good_ones_cause_no_further_alert():
