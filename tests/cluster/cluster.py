@@ -30,6 +30,9 @@ from tests.support.servers import kill_tree, until
 SETTINGS = {
     "celery.worker_concurrency": 4,
     "core.killed_task_cleanup_time": 10,
+    # This is Airflow's default. A fault that edits a DAG asks for a parse, but Airflow drops that request while it is
+    # busy with the file, as it is after a kill. The next periodic parse then finds the edit.
+    "dag_processor.min_file_process_interval": 30,
     "scheduler.orphaned_tasks_check_interval": 10,
     "scheduler.parsing_cleanup_interval": 5,
     "scheduler.scheduler_health_check_threshold": 20,
