@@ -15,12 +15,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from airflow_provider_sensors.common.redaction import safe_line
-from airflow_provider_sensors.cursor.alert_state import Cause, Failing, Kind, key_digest
+from airflow_provider_sensors.cursor.alert_state import NAMED_KEYS, Cause, Failing, Kind, key_digest
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.model import Blocker, with_error
 from airflow_provider_sensors.cursor.snapshot import Snapshot
 
-NAMED_KEYS = 20
 _KINDS: dict[Cause, Kind] = {"overdue": "overdue", "quarantined": "quarantined", "rejected": "rejected"}
 
 

@@ -16,6 +16,8 @@ Kind = Literal["quarantined", "rejected", "overdue", "stuck", "recovered"]
 #: What an incident is about. ``foreseen`` in ``alerts/incidents.py`` has the condition for each cause. "source" means
 #: that polls are failing, and "work" that downstream tasks are failing.
 Cause = Literal["source", "work", "run_dag", "clean_up", "order", "overdue", "incomplete", "quarantined", "rejected"]
+#: An alert names at most this many keys.
+NAMED_KEYS = 20
 
 
 class Failure(msgspec.Struct):

@@ -11,7 +11,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from airflow_provider_sensors.cursor import order
-from airflow_provider_sensors.cursor.alert_state import Failing
+from airflow_provider_sensors.cursor.alert_state import NAMED_KEYS, Failing
 from airflow_provider_sensors.cursor.model import ASKED, NEW_CODE, Summary
 from airflow_provider_sensors.cursor.rules import LEAST_ITEM_BYTES
 
@@ -116,7 +116,7 @@ def _add_failures(cursor: Cursor, summary: Summary) -> None:
             ORDER BY SUM(COUNT(*)) OVER (PARTITION BY error) DESC, COUNT(*) DESC, MIN(id) LIMIT 1""",
             successes=successes,
         )
-        sql = f"SELECT COALESCE(long_key, key) FROM items WHERE {_FAILING} ORDER BY id LIMIT 20"
+        sql = f"SELECT COALESCE(long_key, key) FROM items WHERE {_FAILING} ORDER BY id LIMIT {NAMED_KEYS}"
         summary.failing = Failing(count, since, failures, why, error, cursor.column(sql, successes=successes))
     # The items above may all be at their first attempt only because newer changes keep replacing them.
     replaced = cursor.state.alerts.replaced

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from airflow_provider_sensors.cursor import queue
-from airflow_provider_sensors.cursor.alert_state import Failing
+from airflow_provider_sensors.cursor.alert_state import NAMED_KEYS, Failing
 from airflow_provider_sensors.cursor.cursor import Cursor
 from airflow_provider_sensors.cursor.model import (
     BLOCKED,
@@ -68,7 +68,7 @@ def note_replaced(state: CursorState, old: Item) -> None:
     replaced.count, replaced.why, replaced.error = replaced.count + 1, old.why, old.error
     if old.failing_since != replaced.since:  # The failures were found at two times, so they are not one run's bad luck.
         replaced.failures = 2
-    if old.key not in replaced.keys and len(replaced.keys) < 20:
+    if old.key not in replaced.keys and len(replaced.keys) < NAMED_KEYS:
         replaced.keys.append(old.key)
     state.alerts.replaced = replaced
 
